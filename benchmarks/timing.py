@@ -1,0 +1,72 @@
+"""Timing several contenders fairly, and printing tables of the results."""
+
+import os
+import platform
+import statistics
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+ALL_CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def use_cpus(count):
+    """Call before a peer is imported: some size their thread pools from the CPUs that they see."""
+    if ALL_CPUS:
+        os.sched_setaffinity(0, ALL_CPUS[:count])
+    for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS":
+        os.environ[name] = str(count)
+    # Some machines hold OpenBLAS to older instructions, which would slow the peers.
+    for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
+        os.environ.pop(name, None)
+
+
+def race(contenders, rounds=7, burst=0.1, rest=0.0):
+    """Seconds a call: the median of alternating bursts, each long enough to warm the caches."""
+    times = {name: [] for name in contenders}
+    for function in contenders.values():
+        function()
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            time.sleep(rest)
+            start = time.perf_counter()
+            function()
+            calls = range(max(int(burst / (time.perf_counter() - start)), 1))
+            start = time.perf_counter()
+            for _ in calls:
+                function()
+            times[name].append((time.perf_counter() - start) / len(calls))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def print_setting(*packages):
+    import llvmlite.binding as llvm
+
+    from xornet.kernels.jit.target import TARGET
+
+    versions = ", ".join(f"{name} {version(name)}" for name in ("xornet", "numba", *packages))
+    print(
+        f"{llvm.get_host_cpu_name()}, {TARGET.name}, Python {platform.python_version()}, {versions}\n"
+    )
+
+
+def print_header(*cells):
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(_text, cells)) + " |", flush=True)
+
+
+def _text(cell):
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.0f}" if cell >= 100 else f"{cell:.1f}" if cell >= 10 else f"{cell:.2f}"
+
+
+def print_target(what, measured, target, unit="×", at_most=False):
+    is_met = measured <= target if at_most else measured >= target
+    bound = f"{'≤' if at_most else '≥'} {target:g}{unit}"
+    print(f"- {what}: {measured:.2f}{unit} (target {bound}: {'met' if is_met else 'MISSED'})")

@@ -1,0 +1,48 @@
+"""From XOR to XNOR-Net: small neural networks that train in milliseconds and ship as bits."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from xornet.errors import (
+    DataError,
+    DivergedError,
+    LearningWarning,
+    ModelError,
+    OutputError,
+    SettingError,
+    XornetError,
+)
+
+if TYPE_CHECKING:
+    from xornet.model import Model, load
+    from xornet.network import NeuralNetwork
+    from xornet.workflow import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "DivergedError",
+    "LearningWarning",
+    "Model",
+    "ModelError",
+    "NeuralNetwork",
+    "OutputError",
+    "SettingError",
+    "XornetError",
+    "load",
+    "train",
+]
+
+# These load NumPy and LLVM, so they are imported at first use.
+_HOMES = {"Model": "model", "load": "model", "NeuralNetwork": "network", "train": "workflow"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'xornet' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"xornet.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,51 @@
+"""The command. It is the only part of xornet that prints, and it imports NumPy only to do work."""
+
+import logging
+import sys
+
+import click
+
+from xornet import __version__
+from xornet.cli import inspect, train
+from xornet.cli.output import INTERRUPTED, remark
+from xornet.errors import XornetError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="xornet")
+def xornet() -> None:
+    """From XOR to XNOR-Net: small neural networks that train in milliseconds and ship as bits.
+
+    Start with `xornet train xor`, or `xornet train digits --precision xnor`.
+    """
+
+
+for _command in train.train, inspect.predict, inspect.evaluate, inspect.show:
+    xornet.add_command(_command)
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(record.getMessage())
+
+
+def main() -> None:
+    logger = logging.getLogger("xornet")
+    logger.handlers, logger.level = [_Remarks()], logging.INFO
+    try:
+        sys.exit(xornet.main(prog_name="xornet", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)
+    except (XornetError, OSError) as error:
+        _fail(str(error), 1)
+    except MemoryError:
+        _fail("There is not enough memory for this network and data.", 1)
+
+
+def _fail(message: str, status: int) -> None:
+    remark(f"Error: {' '.join(message.split())}")
+    sys.exit(status)

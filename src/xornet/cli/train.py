@@ -1,0 +1,162 @@
+"""`xornet train`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from xornet.cli.output import INTERRUPTED, ProgressReport, describe, remark
+from xornet.files import check_writable
+from xornet.text import aligned
+
+if TYPE_CHECKING:
+    from xornet.model import Model
+    from xornet.workflow import Job
+
+_MOST_PRINTED_ROWS = 64
+threads_option = click.option(
+    "--threads", type=click.IntRange(1), metavar="N", help="Default: one for each usable CPU."
+)
+
+
+def _sizes(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> list[int] | None:
+    if text is None or text.strip().lower() in ("", "0", "none"):
+        return None if text is None else []
+    try:
+        return [int(size) for size in text.strip("[]()").replace(",", " ").split()]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of sizes such as 64,64.") from None
+
+
+def _choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+@click.command()
+@click.argument("data")
+@click.option("--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none.")
+@click.option(
+    "--precision",
+    type=_choice("float", "binary-weight", "xnor"),
+    default="float",
+    help="Default: float.",
+)
+@click.option(
+    "--task",
+    type=_choice("classification", "regression", "logic"),
+    help="Default: from the targets.",
+)
+@click.option(
+    "--activation",
+    type=_choice("relu", "tanh", "sigmoid", "identity"),
+    help="Of the hidden layers.",
+)
+@click.option("--epochs", type=click.IntRange(1), metavar="N", help="Passes over the data.")
+@click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows in each step.")
+@click.option("--learning-rate", type=float, metavar="RATE", help="Adam's rate at the start.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Default: 0.")
+@threads_option
+@click.option(
+    "-o", "--output", type=Path, metavar="FILE", help="Default: a free name in this folder."
+)
+def train(data: str, output: Path | None, **options: Any) -> int:
+    """Train a network on DATA, score it and save it.
+
+    DATA is an .npz file with x and y, a folder of IDX files as MNIST's, or a built-in set: xor, xnor,
+    and, nand, or, nor, not, spiral, circles, moons or digits. Options left out are chosen from it.
+    """
+    target = output or Path(f"{Path(os.path.abspath(data)).stem or 'model'}.safetensors")
+    check_writable(output or _free_name(target))
+    if output and output.exists() and Path(data).exists() and output.samefile(data):
+        raise click.UsageError(f"Saving to {output} would overwrite the data.")
+
+    from xornet.data.sources import open_data
+    from xornet.workflow import Job, Options
+
+    with closing(ProgressReport()) as report:
+        job = Job(open_data(data, for_training=True), Options(**options), report)
+        remark(f"Training {job.architecture.name} ({options['precision']}) for {_purpose(job)}.")
+        start = time.perf_counter()
+        try:
+            job.fit.run()
+            report.close()
+            seconds, model = time.perf_counter() - start, job.model()
+            remark(_account(job, seconds))
+            is_right = _print_result(job, model)
+        except KeyboardInterrupt:
+            report.close()
+            if job.fit.trainer.has_stepped:
+                remark("Interrupted; keeping the best model so far.")
+                _save(job.model(), _free_name(target.with_stem(f"{target.stem}-interrupted")))
+            return INTERRUPTED
+    if not is_right:
+        raise click.ClickException(
+            job.fit.history.diagnosis or "The table was not learned: train for longer."
+        )
+    _save(model, output or _free_name(target))
+    return 0
+
+
+def _free_name(path: Path) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
+
+
+def _save(model: Model, path: Path) -> None:
+    model.save(path)
+    click.echo(f"Saved {path} ({path.stat().st_size:,} bytes)")
+
+
+def _purpose(job: Job) -> str:
+    interface, rows = job.interface, f"{job.training_rows:,} rows"
+    if job.is_truth_table:
+        return f"a truth table of {rows}"
+    kind = (
+        f"{len(interface.labels):,} classes"
+        if interface.task == "classification"
+        else interface.task
+    )
+    return f"{kind} on {rows}"
+
+
+def _account(job: Job, seconds: float) -> str:
+    history = job.fit.history
+    text = f"Trained {len(history.loss):,} epochs in {seconds:.3g} s"
+    if history.restarts:
+        text += f", after {history.restarts} restart{'s' * (history.restarts > 1)}"
+    return text + ("." if history.best_epoch is None else f"; kept epoch {history.best_epoch + 1}.")
+
+
+def _print_result(job: Job, model: Model) -> bool:
+    """Returns False for a truth table with a wrong row."""
+    scores, dataset = job.test_score(model), job.dataset
+    if not job.is_truth_table:
+        click.echo(f"Test {describe(scores)} on {scores['rows']:,} held-out rows")
+        return True
+    rows = len(dataset.x)
+    if rows <= _MOST_PRINTED_ROWS:
+        x, y = dataset.x.reshape(rows, -1), dataset.targets.reshape(rows, -1)
+        names = dataset.input_names or [f"x{index + 1}" for index in range(x.shape[1])]
+        answers, outputs = model.predict(x).reshape(rows, -1), model.run(x)
+        lines = [[" ".join(names), "target", "output", "prediction", ""]]
+        for given, wanted, output, answer in zip(x, y, outputs, answers, strict=True):
+            inputs = " ".join(
+                f"{bit:<{len(name)}g}" for bit, name in zip(given.tolist(), names, strict=True)
+            )
+            cells = [
+                " ".join(f"{n:{style}}" for n in part.tolist())
+                for part, style in ((wanted, "g"), (output, ".3f"), (answer, "g"))
+            ]
+            lines.append([inputs, *cells, "" if (wanted == answer).all() else "wrong"])
+        click.echo(aligned(lines))
+    right = round((scores.get("accuracy") or 0) * rows)
+    click.echo(f"{right:,} of {rows:,} rows right")
+    return right == rows

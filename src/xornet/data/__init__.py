@@ -1,0 +1,1 @@
+"""Users' data: arrays, files and the built-in sets."""

@@ -1,0 +1,67 @@
+"""The built-in sets. Each is the same on every machine, and so are its test rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xornet.data.dataset import Dataset
+from xornet.graph.layers import Array
+
+GATES = {
+    "xor": (0, 1, 1, 0),
+    "xnor": (1, 0, 0, 1),
+    "and": (0, 0, 0, 1),
+    "nand": (1, 1, 1, 0),
+    "or": (0, 1, 1, 1),
+    "nor": (1, 0, 0, 0),
+    "not": (1, 0),
+}
+_POINTS = 1000
+
+
+def _spiral(along: Array, y: Array) -> Array:
+    return (0.1 + 0.9 * along) * np.exp(1j * np.pi * (3.5 * along + y))  # type: ignore[no-any-return]
+
+
+def _circles(along: Array, y: Array) -> Array:
+    return (0.9 - 0.45 * y) * np.exp(2j * np.pi * along)  # type: ignore[no-any-return]
+
+
+def _moons(along: Array, y: Array) -> Array:
+    return (np.exp(1j * np.pi * along) - 0.5 - 0.25j) * (1 - 2 * y) / 1.6  # type: ignore[no-any-return]
+
+
+CURVES: dict[str, tuple[Callable[[Array, Array], Array], float]] = {
+    "spiral": (_spiral, 0.03),
+    "circles": (_circles, 0.07),
+    "moons": (_moons, 0.07),
+}
+"""Each class's curve in the complex plane, and the noise around it."""
+NAMES = (*GATES, *CURVES, "digits")
+
+
+def all_rows(inputs: int) -> Array:
+    """Every combination of bits, counting up with the first column highest."""
+    return (np.arange(2**inputs)[:, None] >> np.arange(inputs)[::-1] & 1).astype(np.uint8)
+
+
+def builtin(name: str) -> Dataset:
+    if name in GATES:
+        y = np.array(GATES[name])
+        inputs = len(y).bit_length() - 1
+        return Dataset(name, all_rows(inputs), y, None, True, ("A", "B")[:inputs], (name,))
+    names: tuple[str, ...] = ()
+    if name == "digits":
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        x, y = digits.images.astype(np.uint8), digits.target
+    else:
+        # The legacy generator is the one whose numbers NumPy promises never to change.
+        random, (curve, noise) = np.random.RandomState(0), CURVES[name]
+        y, names = np.arange(_POINTS) % 2, ("x", "y")
+        points = curve(random.uniform(size=_POINTS), y)
+        x = np.column_stack([points.real, points.imag]) + random.normal(0, noise, (_POINTS, 2))
+    is_test = np.arange(len(x)) % 5 == 4
+    test = Dataset(name, x[is_test], y[is_test], input_names=names)
+    return Dataset(name, x[~is_test], y[~is_test], test, input_names=names)

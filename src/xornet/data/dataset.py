@@ -1,0 +1,54 @@
+"""Rows and targets from one source."""
+
+from dataclasses import dataclass
+
+from xornet.errors import DataError
+from xornet.graph.layers import Array, Size
+
+MOST_BYTES = 16 * 2**30
+"""In one file, after decompression."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    x: Array
+    """Rows of any shape. More than one axis in a row makes it an image."""
+    y: Array | None
+    test: "Dataset | None" = None
+    """Rows that the source itself sets aside for testing."""
+    is_truth_table: bool = False
+    input_names: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.x.ndim == 0 or self.x.size == 0:
+            raise DataError(f"{self.name} has no rows.")
+        if self.y is not None and (
+            self.y.shape[:1] != self.x.shape[:1] or self.y.ndim > 2 or not self.y.size
+        ):
+            raise DataError(
+                f"{self.name} has inputs of shape {self.x.shape} but targets of shape {self.y.shape}."
+            )
+        if self.test and self.test.x.shape[1:] != self.x.shape[1:]:
+            shapes = f"{self.x.shape[1:]} and {self.test.x.shape[1:]}"
+            raise DataError(
+                f"The training and test rows of {self.name} have different shapes: {shapes}."
+            )
+
+    @property
+    def image_shape(self) -> Size:
+        return self.x.shape[1:] if self.x.ndim > 2 else ()
+
+    @property
+    def targets(self) -> Array:
+        if self.y is None:
+            raise DataError(f"{self.name} has no targets: it needs an array named y.")
+        return self.y[:, 0] if self.y.shape[1:] == (1,) else self.y
+
+
+def check_bytes(name: object, count: int) -> None:
+    if count > MOST_BYTES:
+        raise DataError(
+            f"{name} holds {count / 2**30:,.0f} GiB; the limit is {MOST_BYTES >> 30} GiB."
+        )

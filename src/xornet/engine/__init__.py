@@ -1,0 +1,1 @@
+"""Inference: from a folded graph to programs of kernel calls, and running them."""

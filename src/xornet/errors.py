@@ -1,0 +1,29 @@
+"""The errors and warnings that a user can cause."""
+
+
+class XornetError(Exception):
+    """Base of every error that a user can cause."""
+
+
+class DataError(XornetError, ValueError):
+    """Data that cannot be read, or does not fit the network."""
+
+
+class SettingError(XornetError, ValueError):
+    """An option with an impossible value, or options that contradict each other."""
+
+
+class ModelError(XornetError, ValueError):
+    """A model or model file that is damaged, inconsistent or too new."""
+
+
+class OutputError(XornetError, OSError):
+    """A file that cannot be written."""
+
+
+class DivergedError(XornetError, ArithmeticError):
+    """Training blew up. The network keeps the weights that it had before."""
+
+
+class LearningWarning(UserWarning):
+    """`fit` could not learn the data, or replaced existing weights in order to."""

@@ -1,0 +1,47 @@
+"""Writing a file so that a crash or a full disk leaves the old one whole."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from xornet.errors import OutputError
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    with _draft_of(Path(path)) as (file, target):
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        if target.exists():
+            os.chmod(file.name, target.stat().st_mode)
+        os.replace(file.name, target)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now the error that `write_atomically` would raise later."""
+    with _draft_of(Path(path)):
+        pass
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
+    try:
+        target = path.resolve()
+        if target.exists() and not target.is_file():
+            raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise OSError("it is read-only")
+        draft = target.with_name(f".xornet-{os.urandom(6).hex()}.tmp")
+        with draft.open("xb") as file:
+            try:
+                yield file, target
+            finally:
+                try:
+                    file.close()
+                finally:
+                    draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {error.strerror or error}.") from error

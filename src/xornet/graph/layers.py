@@ -1,0 +1,197 @@
+"""The layer records. Each `forward` is the specification that everything else is tested against.
+
+Arrays are batch first, with channels on axis 1. A `Size` leaves the batch out.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xornet.errors import ModelError
+
+Array: TypeAlias = NDArray[Any]
+Size: TypeAlias = tuple[int, ...]
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ModelError(problem)
+
+
+def per_channel(values: Array, x: Array) -> Array:
+    return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _sigmoid(z: Array) -> Array:
+    small = np.exp(-np.abs(z))
+    return np.where(z >= 0, 1, small) / (1 + small)  # type: ignore[no-any-return]
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": lambda z: np.maximum(z, 0),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
+    "step": lambda z: (z >= 0).astype(z.dtype),
+    "sign": lambda z: np.where(z >= 0, 1, -1).astype(z.dtype),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Signs:
+    """An array of ±1 at one bit each: 1 for +1, in C order, lowest bit first."""
+
+    bits: Array
+    shape: Size
+
+    def __post_init__(self) -> None:
+        fits = self.bits.shape == (-(-self.size // 8),) and min(self.shape, default=0) > 0
+        require(fits and self.bits.dtype == np.uint8, "the packed weights do not match their shape")
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(np.packbits(values >= 0, axis=None, bitorder="little"), values.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.bits.nbytes
+
+    def unpacked(self) -> Array:
+        bits = np.unpackbits(self.bits, count=self.size, bitorder="little").view(np.int8)
+        return (bits * 2 - 1).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    def output_size(self, *sizes: Size) -> Size:
+        """Also checks the record against its inputs."""
+        require(len(sizes) == 1, "it takes one input")
+        return self._size_from(sizes[0])
+
+    def _size_from(self, size: Size) -> Size:
+        return size
+
+    def forward(self, *inputs: Array) -> Array:
+        raise NotImplementedError
+
+    def arrays(self) -> dict[str, Array | Signs]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray | Signs)
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted(Layer):
+    """With `Signs` for weights it is a binary layer, and XNOR if its inputs are signs too."""
+
+    weights: Array | Signs
+    bias: Array | None = None
+
+    @property
+    def is_binary(self) -> bool:
+        return isinstance(self.weights, Signs)
+
+    def plain_weights(self) -> Array:
+        return self.weights.unpacked() if isinstance(self.weights, Signs) else self.weights
+
+    def _check_bias(self, outputs: int) -> None:
+        require(self.bias is None or self.bias.shape == (outputs,), "it needs one bias an output")
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Weighted):
+    """Weights are (inputs, outputs)."""
+
+    def _size_from(self, size: Size) -> Size:
+        shape = self.weights.shape
+        require(
+            len(shape) == 2 and size == shape[:1], f"weights of {shape} do not fit inputs of {size}"
+        )
+        self._check_bias(shape[1])
+        return shape[1:]
+
+    def forward(self, *inputs: Array) -> Array:
+        sums: Array = inputs[0] @ self.plain_weights().astype(inputs[0].dtype, copy=False)
+        return sums if self.bias is None else sums + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class PerChannel(Layer):
+    """A function of each value alone, whose arrays have one entry a channel."""
+
+    def _size_from(self, size: Size) -> Size:
+        for name, values in self.arrays().items():
+            require(values.shape == size[:1], f"`{name}` does not have {size[0]} entries")
+        return size
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(PerChannel):
+    scale: Array
+    shift: Array
+
+    def forward(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return x * per_channel(self.scale, x) + per_channel(self.shift, x)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class BatchNorm(PerChannel):
+    """Only in graphs that are not yet folded."""
+
+    mean: Array
+    variance: Array
+    scale: Array | None = None
+    shift: Array | None = None
+    epsilon: float = 1e-5
+
+    def _size_from(self, size: Size) -> Size:
+        require(np.all(self.variance + self.epsilon > 0), "variance plus epsilon is not positive")
+        return super()._size_from(size)
+
+    def forward(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        x = (x - per_channel(self.mean, x)) / per_channel(np.sqrt(self.variance + self.epsilon), x)
+        x = x if self.scale is None else x * per_channel(self.scale, x)
+        return x if self.shift is None else x + per_channel(self.shift, x)
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(PerChannel):
+    name: str
+
+    def _size_from(self, size: Size) -> Size:
+        require(self.name in ACTIVATIONS, f"there is no activation {self.name!r}")
+        return size
+
+    def forward(self, *inputs: Array) -> Array:
+        return ACTIVATIONS[self.name](inputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Threshold(PerChannel):
+    """+1 at or above the level and −1 below it; the other way round where `flip` is set."""
+
+    level: Array
+    flip: Array
+
+    def forward(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        is_positive = (x >= per_channel(self.level, x)) != per_channel(self.flip, x)
+        return np.where(is_positive, 1, -1).astype(x.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Layer):
+    def forward(self, *inputs: Array) -> Array:
+        powers = np.exp(inputs[0] - inputs[0].max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]

@@ -1,0 +1,36 @@
+"""A graph in words and numbers."""
+
+import math
+from collections.abc import Mapping
+
+from xornet.graph.graph import Graph
+from xornet.graph.layers import Activation, Layer, Size, Weighted
+from xornet.text import aligned
+
+
+def summarise(graph: Graph, remarks: Mapping[int, str]) -> str:
+    """One line a layer. `remarks` say how the layers that compute some values are run."""
+    header = ["layer", "output", "precision", "weights", "bytes", "multiply-adds", "runs as"]
+    lines = [header, ["input", _size(graph.input_size), "", "", "", "", ""]]
+    totals = [0, 0, 0]
+    for value, (layer, _) in enumerate(graph.nodes, 1):
+        weights = layer.weights.size if isinstance(layer, Weighted) else 0
+        stored = sum(array.nbytes for array in layer.arrays().values())
+        counts = weights, stored, weights * math.prod(graph.sizes[value][1:])
+        totals = [total + count for total, count in zip(totals, counts, strict=True)]
+        described = [_name(layer), _size(graph.sizes[value]), graph.precision(value) or ""]
+        lines.append([*described, *(f"{n:,}" if n else "" for n in counts), remarks.get(value, "")])
+    lines.append(["total", "", "", *(f"{total:,}" for total in totals), ""])
+    text = aligned(lines, right=range(3, 6))
+    as_floats = 4 * totals[0]
+    if as_floats > 1.1 * totals[1]:
+        text += f"\nAs float32 the weights take {as_floats:,} bytes: {as_floats / totals[1]:.1f}× as many."
+    return text
+
+
+def _name(layer: Layer) -> str:
+    return layer.name if isinstance(layer, Activation) else type(layer).__name__.lower()
+
+
+def _size(size: Size) -> str:
+    return "×".join(map(str, size))

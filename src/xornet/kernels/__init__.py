@@ -1,0 +1,1 @@
+"""Compiled kernels. `docs/kernels.md` explains how they are written, built and run."""

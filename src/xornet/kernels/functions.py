@@ -1,0 +1,98 @@
+"""Vector `exp` and `log`, and each activation beside its derivative."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xornet.kernels.jit.simd import absolute, clip, fma, maximum, where
+from xornet.kernels.jit.staging import traced
+from xornet.kernels.jit.values import Tile, align
+
+# ln 2 in two parts, the first so short that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4
+
+
+def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _exp_parts(x: Tile) -> tuple[Tile, Tile]:
+    """2ⁿ and f, where eˣ = 2ⁿ (1 + f). Beyond the type's range, 2ⁿ is 0 or infinite."""
+    info = np.finfo(x.dtype)
+    bias = info.maxexp - 1
+    x = clip(x, -bias * math.log(2), (bias + 1) * math.log(2))
+    # Adding this rounds to a whole number, and leaves the biased exponent in the lowest bits.
+    rounder = 1.5 * 2**info.nmant + bias
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    terms = 7 if x.dtype == np.float32 else 13
+    series = _polynomial(rest, [1 / math.factorial(k + 1) for k in range(terms)])
+    return (shifted.view(f"i{x.dtype.itemsize}") << info.nmant).view(x.dtype), series * rest
+
+
+@traced
+def exp(x: Tile) -> Any:
+    power, fraction = _exp_parts(x)
+    return power * (fraction + 1)
+
+
+@traced
+def log(x: Tile) -> Tile:
+    """For positive, normal `x`."""
+    integer, mantissa_bits = np.dtype(f"i{x.dtype.itemsize}"), np.finfo(x.dtype).nmant
+    exponent = (x.view(integer) - np.array(0.5**0.5, x.dtype).view(integer).item()) >> mantissa_bits
+    near_one = (x.view(integer) - (exponent << mantissa_bits)).view(x.dtype)
+    ratio = (near_one - 1) / (near_one + 1)
+    terms = 4 if x.dtype == np.float32 else 10
+    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+    return fma(exponent.astype(np.int32).astype(x.dtype), math.log(2), ratio * series)
+
+
+def _tanh(z: Tile) -> Any:
+    power, fraction = _exp_parts(clip(z + z, -40, 40))
+    exp_minus_one = fma(power, fraction, power - 1)
+    return exp_minus_one / (exp_minus_one + 2)
+
+
+def _either(z: Tile, low: float) -> Tile:
+    return where(z >= 0, align(z, 1)[1], low)
+
+
+class _Activation(NamedTuple):
+    apply: Callable[[Tile], Tile]
+    backward: Callable[[Tile, Tile], Tile]
+    """The gradient at the input, from the gradient at the output and the output `a` itself."""
+
+
+_ACTIVATIONS = {
+    "identity": _Activation(lambda z: z, lambda gradient, a: gradient),
+    "relu": _Activation(lambda z: maximum(z, 0), lambda gradient, a: where(a > 0, gradient, 0)),
+    "sigmoid": _Activation(lambda z: 1 / (1 + exp(-z)), lambda gradient, a: gradient * a * (1 - a)),
+    "tanh": _Activation(_tanh, lambda gradient, a: gradient * fma(-a, a, 1)),
+}
+
+
+@traced
+def activate(name: str, z: Tile) -> Tile:
+    if name in ("sign", "step"):
+        return _either(z, -1 if name == "sign" else 0)
+    return _ACTIVATIONS[name].apply(z)
+
+
+@traced
+def backward(name: str, gradient: Tile, a: Tile) -> Tile:
+    return _ACTIVATIONS[name].backward(gradient, a)
+
+
+@traced
+def backward_from_input(name: str, gradient: Tile, z: Tile) -> Tile:
+    """As `backward`, from the net input. Sign passes the gradient straight through where |z| ≤ 1."""
+    if name == "sign":
+        return where(absolute(z) <= 1, gradient, 0)
+    return backward(name, gradient, activate(name, z))

@@ -1,0 +1,1 @@
+"""The machinery under the kernels: vector values, Numba, the cache, calls and threads."""

@@ -1,0 +1,214 @@
+"""Vector primitives. All but the last few are plain LLVM IR, and compile for any CPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from xornet.kernels.jit.staging import traced
+from xornet.kernels.jit.values import (
+    BUILDER,
+    Operand,
+    Pointer,
+    Tile,
+    align,
+    cellwise,
+    constant,
+    intrinsic,
+    llvm_type,
+    shuffle,
+)
+
+_I32 = ir.IntType(32)
+
+
+def stack(tiles: Sequence[Tile]) -> Tile:
+    return Tile(tiles[0].dtype, [row for tile in tiles for row in tile.cells])
+
+
+def beside(tiles: Sequence[Tile]) -> Tile:
+    rows = zip(*(tile.cells for tile in tiles), strict=True)
+    return Tile(tiles[0].dtype, [[cell for piece in row for cell in piece] for row in rows])
+
+
+def load(rows: Sequence[Pointer], vectors: int, lanes: int) -> Tile:
+    def vector(at: Pointer) -> ir.Value:
+        return BUILDER.get().load(at.as_address_of(llvm_type(at.dtype, lanes)), align=1)
+
+    cells = [[vector(row + index * lanes) for index in range(vectors)] for row in rows]
+    return Tile(rows[0].dtype, cells)
+
+
+def store(rows: Sequence[Pointer], tile: Tile) -> None:
+    for row, cells in zip(rows, tile.astype(rows[0].dtype).cells, strict=True):
+        for index, cell in enumerate(cells):
+            BUILDER.get().store(cell, (row + index * tile.lanes).as_address_of(cell.type), align=1)
+
+
+def _first_lanes(lanes: int, count: Any) -> ir.Value:
+    return (constant(range(lanes), np.int32) < count).cells[0][0]
+
+
+def load_first(at: Pointer, lanes: int, count: Any) -> Tile:
+    """One vector, of which only the first `count` lanes are read. The others are zero."""
+    zeros = Tile(at.dtype, [[llvm_type(at.dtype, lanes)(None)]])
+    empty = zeros.cells[0][0]
+    arguments = at.as_address_of(empty.type), _I32(1), _first_lanes(lanes, count), empty
+    return Tile(
+        at.dtype, [[intrinsic(f"llvm.masked.load.{zeros.suffix}.p0", empty.type, *arguments)]]
+    )
+
+
+@traced
+def store_first(at: Pointer, vector: Tile, count: Any) -> None:
+    vector = vector.astype(at.dtype)
+    cell = vector.cells[0][0]
+    arguments = cell, at.as_address_of(cell.type), _I32(1), _first_lanes(vector.lanes, count)
+    intrinsic(f"llvm.masked.store.{vector.suffix}.p0", ir.VoidType(), *arguments)
+
+
+def store_bits(rows: Sequence[Pointer], mask: Tile, flips: Pointer) -> None:
+    """Pack each row of booleans, lowest bit first, XOR it with the bits at `flips`, and store it."""
+    builder, word = BUILDER.get(), ir.IntType(mask.lanes * mask.vectors)
+    flip = builder.load(flips.as_address_of(word), align=1)
+    for row, (cell,) in zip(rows, with_lanes(mask, word.width).cells, strict=True):
+        builder.store(
+            builder.xor(builder.bitcast(cell, word), flip), row.as_address_of(word), align=1
+        )
+
+
+def load_bits(at: Pointer, lanes: int) -> Tile:
+    """One vector of booleans from packed bits. `lanes` is a multiple of 8."""
+    builder, flag = BUILDER.get(), np.dtype(bool)
+    word = builder.load(at.as_address_of(ir.IntType(lanes)), align=1)
+    return Tile(flag, [[builder.bitcast(word, llvm_type(flag, lanes))]])
+
+
+def read_only(name: str, content: NDArray[np.uint8]) -> Pointer:
+    """Bytes that are compiled into the kernel."""
+    module, kind = BUILDER.get().module, ir.ArrayType(ir.IntType(8), len(content))
+    if name not in module.globals:
+        table = ir.GlobalVariable(module, kind, name)
+        table.initializer, table.global_constant = kind(bytearray(content)), True
+        table.linkage, table.align = "linkonce_odr", 64
+    return Pointer(content.dtype, module.globals[name]).view(content.dtype)
+
+
+def prefetch(at: Pointer) -> None:
+    byte = at.as_address_of(ir.IntType(8))
+    intrinsic("llvm.prefetch.p0", ir.VoidType(), byte, _I32(0), _I32(2), _I32(1))
+
+
+def _overloaded(name: str) -> Callable[..., Tile]:
+    def apply(*operands: Operand) -> Tile:
+        tiles = align(*operands)
+        full_name = f"llvm.{name}.{tiles[0].suffix}"
+        return cellwise(lambda *cells: intrinsic(full_name, cells[0].type, *cells), *tiles)
+
+    return traced(apply)
+
+
+fma = _overloaded("fmuladd")
+sqrt = _overloaded("sqrt")
+absolute = _overloaded("fabs")
+popcount = _overloaded("ctpop")
+
+
+@traced
+def where(mask: Tile, chosen: Operand, otherwise: Operand) -> Tile:
+    tiles = align(chosen, otherwise)
+    lanes = max(mask.lanes, tiles[0].lanes)
+    operands = (tile.splat(lanes) for tile in (mask, *tiles))
+    return cellwise(BUILDER.get().select, *operands, dtype=tiles[0].dtype)
+
+
+@traced
+def maximum(value: Tile, floor: Operand) -> Tile:
+    """NaN in `value` stays NaN."""
+    return where(value < floor, floor, value)
+
+
+@traced
+def minimum(value: Tile, ceiling: Operand) -> Tile:
+    return where(value > ceiling, ceiling, value)
+
+
+def clip(value: Tile, floor: Operand, ceiling: Operand) -> Tile:
+    return minimum(maximum(value, floor), ceiling)
+
+
+def permute(tile: Tile, picks: Sequence[int]) -> Tile:
+    return cellwise(lambda cell: shuffle(cell, cell, picks), tile)
+
+
+def with_lanes(tile: Tile, lanes: int) -> Tile:
+    """The same columns, cut into shorter vectors or joined into one."""
+    if lanes <= tile.lanes:
+        cuts = [range(start, start + lanes) for start in range(0, tile.lanes, lanes)]
+        return beside([permute(vector, cut) for vector in tile.each_vector() for cut in cuts])
+    cells = []
+    for row in tile.cells:
+        while len(row) > 1:
+            pairs = zip(row[::2], [*row[1::2], row[-1]], strict=False)
+            row = [shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
+        cells.append([shuffle(row[0], row[0], range(lanes))])
+    return Tile(tile.dtype, cells)
+
+
+def _across(tile: Tile, combine: Callable[[Tile, Tile], Tile]) -> Tile:
+    distance = tile.lanes // 2
+    while distance:
+        tile = combine(tile, permute(tile, [lane ^ distance for lane in range(tile.lanes)]))
+        distance //= 2
+    return tile
+
+
+@traced
+def row_sum(tile: Tile) -> Tile:
+    """Each row's sum, in every lane of its one vector."""
+    return _across(tile, Tile.__add__)
+
+
+@traced
+def row_max(tile: Tile) -> Tile:
+    return _across(tile, maximum)
+
+
+@traced
+def first_lane(tile: Tile) -> Any:
+    return cellwise(lambda cell: BUILDER.get().extract_element(cell, _I32(0)), tile)
+
+
+@traced
+def transpose(square: Tile) -> Tile:
+    """Swap rows and lanes of a tile that is one vector wide and as tall as it has lanes."""
+    size, rows = square.lanes, [row[0] for row in square.cells]
+    low = [lane // 2 + size * (lane % 2) for lane in range(size)]
+    halves = low, [pick + size // 2 for pick in low]
+    for _ in range(size.bit_length() - 1):
+        pairs = zip(rows[: size // 2], rows[size // 2 :], strict=True)
+        rows = [shuffle(a, b, picks) for a, b in pairs for picks in halves]
+    return Tile(square.dtype, [[row] for row in rows])
+
+
+def _x86(name: str, *tiles: Tile, immediate: Sequence[ir.Value] = ()) -> Tile:
+    full_name = f"llvm.x86.{name}"
+    return cellwise(lambda *cells: intrinsic(full_name, cells[0].type, *cells, *immediate), *tiles)
+
+
+def look_up_floats(table: Tile, indices: Tile) -> Tile:
+    """AVX2 and AVX-512: `table[indices]`, for a table of one float32 vector."""
+    return _x86({8: "avx2.permps", 16: "avx512.permvar.sf.512"}[table.lanes], table, indices)
+
+
+def look_up_bytes(table: Tile, indices: Tile) -> Tile:
+    """AVX2 and AVX-512: `table[indices]` in each run of 16 bytes. An index of 128 gives 0."""
+    return _x86({32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[table.lanes], table, indices)
+
+
+def ternary(logic: Callable[[int, int, int], int], a: Tile, b: Tile, c: Tile) -> Tile:
+    """AVX-512: any bitwise function of three int32 tiles, in one instruction."""
+    truth_table = _I32(logic(0xF0, 0xCC, 0xAA) & 0xFF)
+    return _x86("avx512.pternlog.d.512", *align(a, b, c), immediate=[truth_table])

@@ -1,0 +1,184 @@
+"""Programs, and the team of threads that runs them.
+
+The thread that runs a program posts parts of each large call to its helpers, does the first part,
+and then takes back any part that no helper has begun. So a helper that is asleep, or has no CPU,
+never holds the program up. The parts of a call write different outputs: the result is the same
+for any number of threads.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from xornet.errors import SettingError
+from xornet.kernels.jit.calls import Call, kernel
+from xornet.kernels.jit.machine import (
+    address,
+    atomic_load,
+    atomic_replace,
+    atomic_store,
+    float_mode,
+    invoke,
+    invoke_c,
+    pause,
+    set_float_mode,
+    words_at,
+)
+from xornet.kernels.jit.memory import address_of, allocate
+from xornet.kernels.jit.staging import routine
+from xornet.kernels.jit.values import Pointer
+
+MOST_THREADS = 256
+PART_COST = 6_000
+"""The least work, in vector instructions, that repays handing it to another core."""
+
+# A team's board has one slot a thread, far enough apart not to share cache lines.
+_SLOT = 16
+_SIZE, _IN_USE, _YIELD = range(3)  # The leader's slot.
+_STATE, _FRAME, _PARTS, _MODE = range(4)  # A helper's slot.
+_IDLE, _POSTED, _TAKEN = range(3)
+_SPINS_PER_YIELD = 256
+_LINGER_SPINS = 20_000
+_RETIRE_SECONDS = 1.0
+
+
+class Step(NamedTuple):
+    call: Call
+    cost: int = 0
+    """Roughly how many vector instructions it takes; 0 if it cannot be done in parts."""
+
+
+class Program:
+    """Calls to make in order, as a table: their number, then each one's frame and most parts."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.cost = sum([step.cost for step in steps])
+        self.most_parts = max(max([step.cost for step in steps]) // PART_COST, 1)
+        words = [len(steps)]
+        for call, cost in steps:
+            words += call.address, cost // PART_COST
+        self.table = np.array(words, np.int64)
+
+
+@routine
+def share(part: int, parts: int, count: int, block: int) -> tuple[int, int]:
+    """This part's range out of `count` items, cut at multiples of `block`."""
+    if parts == 1:
+        return 0, count
+    blocks = (count + block - 1) // block
+    stop = blocks * (part + 1) // parts * block
+    return blocks * part // parts * block, stop if stop < count else count
+
+
+@routine
+def run_program(table: Pointer, board: int) -> None:
+    """Make a program's calls, with the team whose board is at this address, or alone if it is 0."""
+    threads = words_at(board)[_SIZE] if board else 1
+    for index in range(table[0]):
+        frame, parts = words_at(table[2 * index + 1]), table[2 * index + 2]
+        if parts > 1 and threads > 1:
+            run_in_parts(frame, parts if parts < threads else threads, words_at(board))
+        else:
+            invoke(frame, 0, 1)
+
+
+@routine
+def run_in_parts(frame: Pointer, parts: int, board: Pointer) -> None:
+    for part in range(1, parts):
+        slot = board + part * _SLOT
+        slot[_FRAME], slot[_PARTS], slot[_MODE] = address(frame), parts, float_mode()
+        atomic_store(slot + _STATE, _POSTED)
+    invoke(frame, 0, parts)
+    for part in range(1, parts):
+        if atomic_replace(board + part * _SLOT + _STATE, _POSTED, _IDLE):
+            invoke(frame, part, parts)
+    for part in range(1, parts):
+        spins = 0
+        while atomic_load(board + part * _SLOT + _STATE) != _IDLE:
+            spins = _spin(board, spins)
+
+
+@routine
+def _spin(board: Pointer, spins: int) -> int:
+    pause()
+    if spins % _SPINS_PER_YIELD == _SPINS_PER_YIELD - 1:
+        invoke_c(board[_YIELD])
+    return spins + 1
+
+
+@kernel
+def _serve(part: int, _: int, board: Pointer) -> None:
+    """Do the parts posted to one slot, until the team has not needed it for a while."""
+    slot, spins = board + part * _SLOT, 0
+    while spins < _LINGER_SPINS or (atomic_load(board + _IN_USE) and part < board[_SIZE]):
+        if atomic_load(slot + _STATE) == _POSTED and atomic_replace(slot + _STATE, _POSTED, _TAKEN):
+            set_float_mode(slot[_MODE])
+            invoke(words_at(slot[_FRAME]), part, slot[_PARTS])
+            atomic_store(slot + _STATE, _IDLE)
+            spins = 0
+        spins = _spin(board, spins)
+
+
+class _Team:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.board = allocate([MOST_THREADS * _SLOT], np.int64)
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._serve = _serve(self.board)
+        self._alarms: dict[int, threading.Lock] = {}
+
+    def wake(self, threads: int) -> None:
+        self.board[_SIZE], self.board[_IN_USE] = threads, 1
+        for part in range(1, threads):
+            alarm = self._alarms.get(part)
+            if alarm is None:
+                alarm = self._alarms[part] = threading.Lock()
+                threading.Thread(None, self._help, "xornet", (part, alarm), daemon=True).start()
+            elif alarm.locked():
+                alarm.release()
+
+    def _help(self, part: int, alarm: threading.Lock) -> None:
+        while alarm.acquire(timeout=_RETIRE_SECONDS):
+            self._serve(part)
+        del self._alarms[part]
+
+
+_team = cache(_Team)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_team.cache_clear)
+
+
+def with_team(threads: int, job: Callable[[int], int]) -> int:
+    """Run `job(board)`. The board is 0, for working alone, if another thread has the team."""
+    if threads < 2:
+        return job(0)
+    team = _team()
+    if not team.lock.acquire(blocking=False):
+        return job(0)
+    try:
+        team.wake(threads)
+        return job(address_of(team.board))
+    finally:
+        team.board[_IN_USE] = 0
+        team.lock.release()
+
+
+def thread_count(wanted: int | None) -> int:
+    """Check a user's `threads`. None stands for the CPUs that this process may use."""
+    if wanted is None:
+        has_affinity = hasattr(os, "sched_getaffinity")
+        wanted = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    if not isinstance(wanted, int | np.integer) or wanted < 1:
+        raise SettingError(f"threads must be a whole number from 1 up, not {wanted!r}.")
+    return min(int(wanted), MOST_THREADS)

@@ -1,0 +1,88 @@
+"""The output layer: its activation, each row's loss, and the deltas that start the backward pass."""
+
+from typing import Any, NamedTuple
+
+from xornet.kernels.functions import activate, backward, exp, log
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Shape
+from xornet.kernels.jit.simd import absolute, first_lane, fma, maximum, row_sum, where
+from xornet.kernels.jit.staging import Count, Memory, traced
+from xornet.kernels.jit.threads import share
+from xornet.kernels.jit.values import Tile
+from xornet.kernels.softmax import exponentiate
+
+ROWS_AT_ONCE = 4
+"""The buffers have room for a multiple of this many rows."""
+
+
+class Head(NamedTuple):
+    z: Memory
+    targets: Memory
+    row_weights: Memory
+    outputs: Memory
+    deltas: Memory
+    row_losses: Memory
+    rows: Count
+    columns: Count
+
+    def delta_scale(self, shape: Shape, row: Any) -> Any:
+        """The loss is a mean over the batch."""
+        return self.row_weights.scalars(shape, row, 0) * (1 / self.rows.astype(shape.dtype))
+
+    def report(self, shape: Shape, row: Any, losses: Tile) -> None:
+        weights = self.row_weights.scalars(shape, row, 0)
+        self.row_losses.store(first_lane(row_sum(losses)) * weights, row)
+
+
+@traced
+def _loss_and_delta(activation: str, loss: str, z: Tile, a: Tile, y: Tile) -> tuple[Tile, Tile]:
+    error = a - y
+    if loss == "squared":
+        return 0.5 * error * error, backward(activation, error, a)
+    # tanh z is 2·sigmoid(2z) − 1. Working from the logit keeps a saturated output's loss exact.
+    logit, target = (z, y) if activation == "sigmoid" else (z + z, fma(y, 0.5, 0.5))
+    return maximum(logit, 0) - logit * target + log(1 + exp(-absolute(logit))), error
+
+
+@kernel
+def pointwise_loss(
+    part: int, parts: int, shape: Shape, activation: str, loss: str, head: Head
+) -> None:
+    start, stop = share(part, parts, head.rows, shape.rows)
+    for row in range(start, stop, shape.rows):
+        scale, total = head.delta_scale(shape, row), shape.full(0)
+        for column in range(0, head.columns, shape.columns):
+            z, y = head.z.load(shape, row, column), head.targets.load(shape, row, column)
+            a = activate(activation, z)
+            losses, deltas = _loss_and_delta(activation, loss, z, a, y)
+            is_real = shape.column_numbers(column) < head.columns
+            head.outputs.store(a, row, column)
+            head.deltas.store(where(is_real, deltas * scale, 0.0), row, column)
+            total += where(is_real, losses, 0.0)
+        head.report(shape, row, total)
+
+
+@kernel
+def softmax_loss(part: int, parts: int, shape: Shape, cross_entropy: bool, head: Head) -> None:
+    start, stop = share(part, parts, head.rows, shape.rows)
+    for row in range(start, stop, shape.rows):
+        peak, powers = exponentiate(shape, head.z, head.outputs, row, head.columns)
+        scale, total, overlap = head.delta_scale(shape, row), shape.full(0), shape.full(0)
+        inverse, log_powers = 1.0 / powers, log(powers)
+        for column in range(0, head.columns, shape.columns):
+            a = head.outputs.load(shape, row, column) * inverse
+            y = head.targets.load(shape, row, column)
+            error = a - y
+            head.outputs.store(a, row, column)
+            head.deltas.store(error * scale, row, column)
+            if cross_entropy:
+                total = fma(y, peak - head.z.load(shape, row, column) + log_powers, total)
+            else:
+                total = fma(0.5 * error, error, total)
+                overlap = fma(a, error, overlap)
+        head.report(shape, row, total)
+        if not cross_entropy:
+            overlap = row_sum(overlap) * scale
+            for column in range(0, head.columns, shape.columns):
+                deltas = head.deltas.load(shape, row, column) - overlap
+                head.deltas.store(deltas * head.outputs.load(shape, row, column), row, column)

@@ -1,0 +1,150 @@
+"""The matrix product of training. What happens to each finished tile is up to a sink."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xornet.kernels import functions
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Matrix, Panels, Shape, lanes_of, round_up, tile_shape
+from xornet.kernels.jit.simd import fma, transpose
+from xornet.kernels.jit.staging import Memory, Static, routine
+from xornet.kernels.jit.target import TARGET
+from xornet.kernels.jit.threads import share
+from xornet.kernels.jit.values import Tile
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling(Static):
+    """Tiles of one width: the tallest that fits the registers, and two for the rows left over."""
+
+    tall: Shape
+    short: Shape
+    single: Shape
+
+
+@cache
+def tiling(dtype: np.dtype[Any], vectors: int, rows: int) -> Tiling:
+    return Tiling(*(tile_shape(dtype, height, vectors) for height in (rows, min(rows, 4), 1)))
+
+
+def panel_vectors(columns: int, lanes: int, widths: tuple[int, ...]) -> int:
+    """The width that wastes least: wide panels reuse each load more, but pad more columns."""
+    return min(widths, key=lambda width: round_up(columns, width * lanes) * (1 + 0.2 / width**2))
+
+
+@cache
+def tiling_for(dtype: np.dtype[Any], columns: int) -> Tiling:
+    widths = (4, 3, 2, 1) if TARGET.registers == 32 else (2, 1)
+    vectors = panel_vectors(columns, lanes_of(dtype), widths)
+    return tiling(dtype, vectors, min(8, (TARGET.registers - vectors - 1) // vectors))
+
+
+class Activate(NamedTuple):
+    """Sink of the forward pass."""
+
+    activation: str
+    outputs: Memory
+
+    def expect(self, shape: Shape, panel: int, row: int) -> None:
+        pass
+
+    def accept(self, shape: Shape, panel: int, row: int, sums: Tile) -> None:
+        outputs = self.outputs.panel(shape, panel)
+        for below, z in enumerate(sums.each_row()):
+            outputs.store(functions.activate(self.activation, z), row + below)
+
+
+class Differentiate(NamedTuple):
+    """Sink of the backward pass: from the gradient at a layer's outputs to its deltas."""
+
+    activation: str
+    outputs: Memory
+    deltas: Memory
+
+    def expect(self, shape: Shape, panel: int, row: int) -> None:
+        pass
+
+    def accept(self, shape: Shape, panel: int, row: int, sums: Tile) -> None:
+        outputs, deltas = self.outputs.panel(shape, panel), self.deltas.panel(shape, panel)
+        for below, gradient in enumerate(sums.each_row()):
+            a = shape.load(outputs.row(row + below))
+            deltas.store(functions.backward(self.activation, gradient, a), row + below)
+
+
+@routine
+def split_product(
+    part: int, parts: int, panels: int, rows: int, block: int
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    """This part's panels and rows. Whole panels are best: each core then keeps its own weights."""
+    if parts == 1 or panels % parts == 0 or panels >= 4 * parts:
+        return share(part, parts, panels, 1), (0, rows)
+    return (0, panels), share(part, parts, rows, block)
+
+
+@kernel
+def multiply(
+    part: int,
+    parts: int,
+    tiles: Tiling,
+    left: Matrix,
+    right: Panels,
+    sink: Activate,
+    rows: int,
+    depth: int,
+    panels: int,
+) -> None:
+    """Give `sink` the product of `left` (rows × depth) and `right` (depth × panels of columns)."""
+    (first, last), (start, stop) = split_product(part, parts, panels, rows, tiles.tall.rows)
+    for panel in range(first, last):
+        row = _sweep(tiles.tall, left, right, sink, panel, start, stop, depth)
+        row = _sweep(tiles.short, left, right, sink, panel, row, stop, depth)
+        _sweep(tiles.single, left, right, sink, panel, row, stop, depth)
+
+
+@routine
+def _sweep(
+    shape: Shape,
+    left: Matrix,
+    right: Panels,
+    sink: Activate,
+    panel: int,
+    row: int,
+    stop: int,
+    depth: int,
+) -> int:
+    strip = right.panel(shape, panel)
+    while row + shape.rows <= stop:
+        sink.expect(shape, panel, row)
+        sums = shape.full(0)
+        for k in range(depth):
+            sums = fma(left.scalars(shape, row, k), shape.load(strip.row(k)), sums)
+        sink.accept(shape, panel, row, sums)
+        row += shape.rows
+    return row
+
+
+@kernel
+def transpose_panels(
+    part: int,
+    parts: int,
+    square: Shape,
+    source: Panels,
+    target: Panels,
+    rows: int,
+    columns: int,
+) -> None:
+    """Both arrays have room for whole squares. A panel's stride is also its width."""
+    start, stop = share(part, parts, columns, square.rows)
+    for column in range(start, stop, square.rows):
+        strip = source.panel(square, column // source.stride)
+        within, panel, offset = column % source.stride, 0, 0
+        for row in range(0, rows, square.rows):
+            target.panel(square, panel).store(
+                transpose(strip.load(square, row, within)), column, offset
+            )
+            offset += square.rows
+            if offset == target.stride:
+                panel, offset = panel + 1, 0

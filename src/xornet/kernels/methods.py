@@ -1,0 +1,317 @@
+"""The ways to multiply a layer's inputs by its weights at inference, and how each packs them.
+
+A method walks the inputs in steps of a few channels. It may want them prepared first, as an
+operand with a fixed number of elements a step.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xornet.kernels.jit import simd
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Matrix, Shape, lanes_of, round_up, to_panels
+from xornet.kernels.jit.staging import Static
+from xornet.kernels.jit.target import TARGET
+from xornet.kernels.jit.threads import share
+from xornet.kernels.jit.values import Pointer, Tile, constant
+from xornet.kernels.matmul import Tiling, panel_vectors, tiling, tiling_for
+
+FLOAT32, INT32, UINT8 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
+Inputs = tuple[Pointer, ...]
+"""Where each of a tile's rows begins in the operand."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Static):
+    """Multiply and add floats. The other methods override what they do differently."""
+
+    tiles: Tiling
+
+    channels_a_step: ClassVar[int] = 1
+    operand_a_step: ClassVar[int] = 1
+    operand_type: ClassVar[np.dtype[Any] | None] = None
+    """None if the inputs are used as they are."""
+    steps_a_run: ClassVar[int] = 2**62
+    """How many steps may pass before `settle`."""
+    cost: ClassVar[float] = 1.0
+    """Vector instructions a step, for one row and one vector of outputs."""
+
+    def steps(self, channels: int) -> int:
+        return -(-channels // self.channels_a_step)
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """From (taps, channels, outputs) to panels, each with one row a step."""
+        return to_panels(self._by_step(weights)[:, 0], self.tiles.tall.columns, weights.dtype)
+
+    def _by_step(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """As (steps, channels a step, outputs), with each tap filled up to whole steps."""
+        missing = -weights.shape[1] % self.channels_a_step
+        filled = np.pad(weights, ((0, 0), (0, missing), (0, 0))) if missing else weights
+        return filled.reshape(-1, self.channels_a_step, weights.shape[2])
+
+    def _pack_bits(self, weights: NDArray[Any], width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Each `width` signs as a number, lowest bit first: (panels, steps, numbers, columns)."""
+        groups = (self._by_step(weights) > 0).reshape(-1, width, weights.shape[2])
+        numbers = np.zeros(groups[:, 0].shape, dtype)
+        for bit in range(width):
+            numbers |= groups[:, bit].astype(dtype) << bit
+        panels = to_panels(numbers, self.tiles.tall.columns, dtype)
+        return panels.reshape(len(panels), -1, self.channels_a_step // width, panels.shape[2])
+
+    def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
+        """Write one step of a row's operand. `channels` is None if the step is whole."""
+        raise NotImplementedError
+
+    def start(self, shape: Shape) -> Any:
+        return shape.full(0)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        column = simd.stack([row[at] for row in inputs])
+        return simd.fma(column, shape.load(weights).astype(shape.dtype), sums)
+
+    def settle(self, shape: Shape, sums: Any) -> Any:
+        return sums
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        return sums  # type: ignore[no-any-return]
+
+
+class SignTables(Method):
+    """Real inputs, binary weights: a register holds every signed sum of 4 inputs (3 with AVX2).
+
+    The weights' bits pick from it, so one permute and one add replace four multiply-adds.
+    """
+
+    operand_a_step = lanes_of(FLOAT32)
+    channels_a_step = operand_a_step.bit_length() - 1
+    operand_type = FLOAT32
+    cost = 1.3
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        return self._pack_bits(weights, self.channels_a_step, UINT8)[:, :, 0]
+
+    def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
+        table = None
+        for bit in range(self.channels_a_step):
+            channel = step * self.channels_a_step + bit
+            if channels is None:
+                value = source[channel]
+            else:
+                value = simd.where(
+                    channel < channels, source[simd.minimum(channel, channels - 1)], 0
+                )
+            signs = constant([(n >> bit & 1) * 2 - 1 for n in range(self.operand_a_step)], FLOAT32)
+            table = signs * value if table is None else simd.fma(signs, value, table)
+        assert table is not None
+        simd.store([target], table)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        indices = shape.load(weights).astype(INT32)
+        tables = [simd.load([row + at], 1, shape.lanes) for row in inputs]
+        rows = zip(sums.each_row(), tables, strict=True)
+        return simd.stack([row + simd.look_up_floats(table, indices) for row, table in rows])
+
+
+class CarrySave(Method):
+    """XNOR with a vector popcount: a carry-save adder merges two words, so one count serves both.
+
+    Inputs and weights hold each pair of words as (first, first XOR second). That makes the adder's
+    sum one instruction: five for the pair, where XOR, count and add take six.
+    """
+
+    channels_a_step = 64
+    operand_a_step = 2
+    operand_type = INT32
+    cost = 2.5
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        words = self._pack_bits(weights, 32, INT32)
+        words[:, :, 1] ^= words[:, :, 0]
+        return words.reshape(*words.shape[:2], -1)
+
+    def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
+        pair = source.view(np.int64)[step]
+        target.view(np.int64)[0] = pair ^ (pair << 32)
+
+    def start(self, shape: Shape) -> Any:
+        return shape.full(0), shape.full(0)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        first_weights, both_weights = shape.load(weights), shape.load(weights + shape.columns)
+        ones, twos = [], []
+        for row, old, counted in zip(inputs, *(tile.each_row() for tile in sums), strict=True):
+            new = simd.ternary(lambda a, b, c: a ^ b ^ c, old, both_weights, row[at + 1])
+            first = first_weights ^ row[at]
+            # If the sum bit flipped, the two words differ and the old bit decides the carry.
+            carry = simd.ternary(lambda f, o, n: (o & ~n) | (f & ~(o ^ n)), first, old, new)
+            ones.append(new)
+            twos.append(counted + simd.popcount(carry))
+        return simd.stack(ones), simd.stack(twos)
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        ones, twos = sums
+        return simd.popcount(ones) + twos + twos  # type: ignore[no-any-return]
+
+
+def _mismatch_table() -> NDArray[np.uint8]:
+    nibbles = np.arange(16, dtype=np.uint8)
+    counts = np.bitwise_count(nibbles[:, None] ^ nibbles)
+    return (counts[:, None] * 16 + counts[None, :]).astype(np.uint8).reshape(-1)
+
+
+class NibbleTables(Method):
+    """XNOR without a vector popcount: a byte shuffle looks up how 4 weight bits differ from 4 inputs.
+
+    A table serves two rows at once, one in each half of its bytes. Three look-ups add up to 12 at
+    most, so they share one addition to the byte-wide sums.
+    """
+
+    channels_a_step = 12
+    operand_type = np.dtype(np.uint64)
+    steps_a_run = 21
+    cost = 0.6
+    MOST_CHANNELS = 2**16 - 1
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        nibbles = self._pack_bits(weights, 4, UINT8)
+        return nibbles.reshape(*nibbles.shape[:2], -1)
+
+    def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
+        """Three 16-bit fields, each a nibble times the length of a table."""
+        pair = (source + ((step * 3) >> 1)).view(np.uint16)[0].astype(np.uint64)
+        bits = pair >> ((step & 1) * 4).astype(np.uint64)
+        target[0] = ((bits & 0xF) << 4) | ((bits & 0xF0) << 16) | ((bits & 0xF00) << 28)
+
+    def _zeros(self, shape: Shape, rows: int, dtype: type) -> Tile:
+        lanes = lanes_of(dtype)
+        return Shape(np.dtype(dtype), rows, shape.columns // lanes, lanes).full(0)
+
+    def start(self, shape: Shape) -> Any:
+        pairs = self._zeros(shape, -(-shape.rows // 2), np.uint8)
+        return pairs, pairs, self._zeros(shape, shape.rows, np.uint16)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        plain, shifted, settled = sums
+        tables = simd.read_only("mismatches", _mismatch_table())
+        fields = [row[at] for row in inputs]
+        found = []
+        for index in range(0, shape.rows, 2):
+            offsets = fields[index] + (fields[min(index + 1, shape.rows - 1)] << 4)
+            counts = []
+            for nibble in range(3):
+                table = simd.load([tables + ((offsets >> 16 * nibble) & 0xFFFF)], 1, 16)
+                table = simd.permute(table, list(range(16)) * (plain.lanes // 16))
+                indices = simd.load([weights + nibble * shape.columns], plain.vectors, plain.lanes)
+                counts.append(simd.look_up_bytes(table, indices))
+            found.append(counts[0] + counts[1] + counts[2])
+        both = simd.stack(found)
+        return plain + both, shifted + (both.view(np.uint16) >> 4).view(UINT8), settled
+
+    def settle(self, shape: Shape, sums: Any) -> Any:
+        """Untangle the halves. In each pair of bytes, with the four counts as c0 to c3 and modulo
+        256, `plain` is (c0 + 16·c1, c2 + 16·c3) and `shifted` is (c1 + 16·c2, c3).
+        """
+        plain, shifted, settled = (tile.view(np.uint16) for tile in sums)
+        c3 = shifted >> 8
+        c2 = ((plain >> 8) - (c3 << 4)) & 0xFF
+        c1 = (shifted - (c2 << 4)) & 0xFF
+        c0 = (plain - (c1 << 4)) & 0xFF
+        halves = [_alternate(even, odd).each_row() for even, odd in ((c0, c2), (c1, c3))]
+        rows = [row for pair in zip(*halves, strict=True) for row in pair][: shape.rows]
+        return *self.start(shape)[:2], settled + simd.stack(rows)
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        vectors = sums[2].each_vector()
+        order = [lane // 2 + vectors[0].lanes * (lane % 2) for lane in range(2 * vectors[0].lanes)]
+        joined = [
+            simd.permute(simd.with_lanes(simd.beside(vectors[at : at + 2]), len(order)), order)
+            for at in range(0, len(vectors), 2)
+        ]
+        return simd.with_lanes(simd.beside(joined), shape.lanes).astype(INT32)
+
+
+def _alternate(even: Tile, odd: Tile) -> Tile:
+    pairs = zip(even.each_vector(), odd.each_vector(), strict=True)
+    return simd.beside([vector for pair in pairs for vector in pair])
+
+
+class BytePopcount(Method):
+    """XNOR on any CPU: XOR, then count the bits of each byte, which is one instruction on Arm."""
+
+    channels_a_step = 32
+    operand_type = INT32
+    steps_a_run = 31
+    cost = 2.0
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        return self._pack_bits(weights, 32, INT32)[:, :, 0]
+
+    def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
+        target[0] = source.view(INT32)[step]
+
+    def start(self, shape: Shape) -> Any:
+        return shape.full(0).view(UINT8), shape.full(0)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        differences = shape.load(weights) ^ simd.stack([row[at] for row in inputs])
+        return sums[0] + simd.popcount(differences.view(UINT8)), sums[1]
+
+    def settle(self, shape: Shape, sums: Any) -> Any:
+        words = sums[0].view(np.uint32)
+        halves = (words & 0x00FF00FF) + ((words >> 8) & 0x00FF00FF)
+        return self.start(shape)[0], sums[1] + (halves & 0xFFFF) + (halves >> 16)
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        return sums[1]  # type: ignore[no-any-return]
+
+
+@cache
+def _method(kind: type[Method], dtype: np.dtype[Any], vectors: int, rows: int) -> Method:
+    return kind(tiling(dtype, vectors, rows))
+
+
+def float_method(dtype: np.dtype[Any], outputs: int) -> Method:
+    # A row of a tile must make whole bytes when it is packed.
+    tall = tiling_for(dtype, round_up(outputs, 8)).tall
+    if dtype == FLOAT32 and tall.columns % 8:
+        return _method(Method, dtype, 2, 6)
+    return _method(Method, dtype, tall.vectors, tall.rows)
+
+
+def binary_weight_method(outputs: int) -> Method:
+    """Without a vector permute, the weights are bytes of ±1 and take the float method."""
+    if TARGET.vector_bytes == 64:
+        return _method(SignTables, FLOAT32, panel_vectors(outputs, 16, (4, 3, 2, 1)), 6)
+    if TARGET.vector_bytes == 32:
+        return _method(SignTables, FLOAT32, panel_vectors(outputs, 8, (3, 2, 1)), 3)
+    return float_method(FLOAT32, outputs)
+
+
+def xnor_method(terms: int, outputs: int) -> Method:
+    """Every XNOR method counts the bits that differ."""
+    lanes = lanes_of(INT32)
+    if TARGET.vector_bytes == 64 and TARGET.has("avx512vpopcntdq"):
+        vectors = panel_vectors(outputs, lanes, (4, 3, 2, 1))
+        return _method(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
+    if TARGET.vector_bytes >= 32 and terms <= NibbleTables.MOST_CHANNELS:
+        return _method(NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 4)
+    return _method(BytePopcount, INT32, 2, 4)
+
+
+@kernel
+def prepare_operand(
+    part: int, parts: int, method: Method, source: Matrix, target: Matrix, rows: int, channels: int
+) -> None:
+    start, stop = share(part, parts, rows, 1)
+    whole_steps = channels // method.channels_a_step
+    for row in range(start, stop):
+        inputs, operand = source.row(row), target.row(row)
+        for step in range(whole_steps):
+            method.prepare(inputs, operand + step * method.operand_a_step, step, None)
+        if channels % method.channels_a_step:
+            last = operand + whole_steps * method.operand_a_step
+            method.prepare(inputs, last, whole_steps, channels)

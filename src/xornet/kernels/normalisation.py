@@ -1,0 +1,109 @@
+"""What binary layers add to training: batch norm, and the binarising of weights."""
+
+from typing import Any, NamedTuple
+
+from xornet.kernels.descent import Descend
+from xornet.kernels.functions import activate, backward_from_input
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Matrix, Panels, Shape
+from xornet.kernels.jit.simd import absolute, fma, sqrt, where
+from xornet.kernels.jit.staging import Count, Memory
+from xornet.kernels.jit.threads import share
+
+EPSILON = 1e-5
+SCALE, SHIFT = range(2)
+"""The rows of `Norm.learned`."""
+MEAN, VARIANCE, BATCH_FACTOR = range(3)
+"""The rows of `Norm.statistics`: over this epoch's batches, and 1/deviation of the last batch."""
+
+
+class Norm(NamedTuple):
+    activation: str
+    sums: Memory
+    """The layer's sums, which the forward pass replaces with their standard scores."""
+    learned: Memory
+    statistics: Memory
+    rows: Count
+    panels: Count
+
+    def net_input(self, shape: Shape, panel: Any, score: Any) -> Any:
+        learned = self.learned.panel(shape, panel)
+        return fma(score, learned.load(shape, SCALE), learned.load(shape, SHIFT))
+
+
+@kernel
+def normalise(
+    part: int,
+    parts: int,
+    shape: Shape,
+    measure: bool,
+    norm: Norm,
+    outputs: Matrix,
+    rows_before: int,
+) -> None:
+    """Batch norm and activation: by this batch's statistics if `measure`, else by the kept ones."""
+    first, last = share(part, parts, norm.panels, 1)
+    for panel in range(first, last):
+        sums, kept = norm.sums.panel(shape, panel), norm.statistics.panel(shape, panel)
+        mean, variance = kept.load(shape, MEAN), kept.load(shape, VARIANCE)
+        if measure:
+            total, squares = shape.full(0), shape.full(0)
+            for row in range(norm.rows):
+                total += sums.load(shape, row)
+            batch_mean = total / norm.rows
+            for row in range(norm.rows):
+                deviation = sums.load(shape, row) - batch_mean
+                squares = fma(deviation, deviation, squares)
+            batch_variance = squares / norm.rows
+            past = rows_before / (rows_before + norm.rows)
+            kept.store(mean * past + batch_mean * (1 - past), MEAN)
+            kept.store(variance * past + batch_variance * (1 - past), VARIANCE)
+            mean, variance = batch_mean, batch_variance
+        factor = 1.0 / sqrt(variance + EPSILON)
+        kept.store(factor, BATCH_FACTOR)
+        for row in range(norm.rows):
+            score = (sums.load(shape, row) - mean) * factor
+            sums.store(score, row)
+            a = activate(norm.activation, norm.net_input(shape, panel, score))
+            outputs.panel(shape, panel).store(a, row)
+
+
+@kernel
+def normalise_backward(
+    part: int, parts: int, shape: Shape, norm: Norm, gradients: Matrix, descend: Descend
+) -> None:
+    """Turn the gradient at the outputs into that at the sums, and update scale and shift."""
+    first, last = share(part, parts, norm.panels, 1)
+    for panel in range(first, last):
+        scores, deltas = norm.sums.panel(shape, panel), gradients.panel(shape, panel)
+        at_scale, at_shift = shape.full(0), shape.full(0)
+        for row in range(norm.rows):
+            score = scores.load(shape, row)
+            z = norm.net_input(shape, panel, score)
+            delta = backward_from_input(norm.activation, deltas.load(shape, row), z)
+            deltas.store(delta, row)
+            at_scale, at_shift = fma(delta, score, at_scale), at_shift + delta
+        factor = norm.statistics.panel(shape, panel).load(shape, BATCH_FACTOR)
+        factor *= norm.learned.panel(shape, panel).load(shape, SCALE)
+        slope, level = at_scale / norm.rows, at_shift / norm.rows
+        for row in range(norm.rows):
+            shared = fma(scores.load(shape, row), slope, level)
+            deltas.store((deltas.load(shape, row) - shared) * factor, row)
+        descend.accept(shape, panel, SCALE, at_scale)
+        descend.accept(shape, panel, SHIFT, at_shift)
+
+
+@kernel
+def binarise(
+    part: int, parts: int, shape: Shape, weights: Panels, signs: Panels, rows: int, panels: int
+) -> None:
+    """α·sign(W), where α is each column's mean |W|."""
+    first, last = share(part, parts, panels, 1)
+    for panel in range(first, last):
+        source, target = weights.panel(shape, panel), signs.panel(shape, panel)
+        total = shape.full(0)
+        for row in range(rows):
+            total += absolute(source.load(shape, row))
+        alpha = total / rows
+        for row in range(rows):
+            target.store(where(source.load(shape, row) >= 0, alpha, -alpha), row)

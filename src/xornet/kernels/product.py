@@ -1,0 +1,91 @@
+"""The one kernel of every layer with weights at inference."""
+
+from typing import Any, NamedTuple
+
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Panels, Shape
+from xornet.kernels.jit.staging import Count, Memory, routine
+from xornet.kernels.matmul import split_product
+from xornet.kernels.methods import Inputs, Method
+from xornet.kernels.stages import Stage, finish
+
+FIRST_ROW, ROWS_AN_ITEM, FIRST_RUN, LAST_RUN = range(4)
+INPUT_OFFSET, OUTPUT_ROW = range(2)
+RUN_OFFSET, FIRST_STEP, STEPS = range(3)
+
+
+class Walk(NamedTuple):
+    """Tables that say which inputs meet which weights.
+
+    The rows of a region meet the same weights. They do so in runs: steps that are consecutive
+    both in the operand and in the packed weights.
+    """
+
+    operand: Memory
+    regions: Memory
+    rows: Memory
+    runs: Memory
+    region_count: Count
+
+    def inputs(self, shape: Shape, row: Any) -> Inputs:
+        return tuple(self.operand + at[0] for at in self.rows.rows(shape.rows, row, INPUT_OFFSET))
+
+    def outputs(self, shape: Shape, row: Any) -> tuple[Any, ...]:
+        return tuple(at[0] for at in self.rows.rows(shape.rows, row, OUTPUT_ROW))
+
+
+@kernel
+def product(
+    part: int,
+    parts: int,
+    method: Method,
+    walk: Walk,
+    weights: Panels,
+    stages: tuple[Stage, ...],
+    items: int,
+    panels: int,
+) -> None:
+    tiles = method.tiles
+    (first, last), _ = split_product(part, parts, panels, 0, 1)
+    for panel in range(first, last):
+        for region in range(walk.region_count):
+            entry = walk.regions.row(region)
+            _, rows = split_product(
+                part, parts, panels, items * entry[ROWS_AN_ITEM], tiles.tall.rows
+            )
+            row, stop = entry[FIRST_ROW] + rows[0], entry[FIRST_ROW] + rows[1]
+            row = _sweep(tiles.tall, method, walk, weights, stages, panel, region, row, stop)
+            if tiles.short.rows < tiles.tall.rows:
+                row = _sweep(tiles.short, method, walk, weights, stages, panel, region, row, stop)
+            _sweep(tiles.single, method, walk, weights, stages, panel, region, row, stop)
+
+
+@routine
+def _sweep(
+    shape: Shape,
+    method: Method,
+    walk: Walk,
+    weights: Panels,
+    stages: tuple[Stage, ...],
+    panel: int,
+    region: int,
+    row: int,
+    stop: int,
+) -> int:
+    strip, entry = weights.panel(shape, panel), walk.regions.row(region)
+    while row + shape.rows <= stop:
+        inputs, sums = walk.inputs(shape, row), method.start(shape)
+        for index in range(entry[FIRST_RUN], entry[LAST_RUN]):
+            run = walk.runs.row(index)
+            at, packed = run[RUN_OFFSET], strip.row(run[FIRST_STEP])
+            end = at + run[STEPS] * method.operand_a_step
+            while True:
+                sums = method.step(shape, sums, inputs, at, packed)
+                at, packed = at + method.operand_a_step, packed + strip.stride
+                if at == end:
+                    break
+            sums = method.settle(shape, sums)
+        column = panel * shape.columns
+        finish(stages, method.total(shape, sums), walk.outputs(shape, row), column, region)
+        row += shape.rows
+    return row

@@ -1,0 +1,108 @@
+"""Moving rows between the caller's arrays and padded buffers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xornet.kernels.jit import simd
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, where
+from xornet.kernels.jit.staging import Count, Memory
+from xornet.kernels.jit.threads import share
+from xornet.kernels.jit.values import Pointer, Tile
+
+READABLE_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
+"""Data of these types is read where it lies. Each more would be one more kernel to compile."""
+LOOK_AHEAD = 4
+"""An `order` is read this far past a batch's end, to fetch rows before they are needed."""
+
+
+class Source(NamedTuple):
+    """Contiguous rows, taken in `order` if given, and standardised if `scaling` is given."""
+
+    data: Memory
+    columns: Count
+    order: Memory = None
+    scaling: Memory = None
+    """Float64 offsets, over the factors that follow them. Both are padded to whole vectors."""
+
+    def row(self, index: Any) -> Any:
+        return self.data + (index if self.order is None else self.order[index]) * self.columns
+
+    def prefetch(self, index: Any, column: Any) -> None:
+        if self.order is not None:
+            simd.prefetch(self.row(index + LOOK_AHEAD) + column)
+
+    def whole(self, shape: Shape, row: Pointer, column: Any) -> Tile:
+        return self._converted(shape, shape.load(row + column), column)
+
+    def partial(self, shape: Shape, row: Pointer, column: Any) -> Tile:
+        vector = simd.load_first(row + column, shape.lanes, self.columns - column)
+        return self._converted(shape, vector, column)
+
+    def _converted(self, shape: Shape, vector: Tile, column: Any) -> Tile:
+        if self.scaling is not None:
+            offset, factor = (self.scaling.load(shape, line, column) for line in (0, 1))
+            vector = (vector.astype(np.float64) - offset) * factor
+        return vector.astype(shape.dtype)
+
+
+@kernel
+def load_rows(
+    part: int, parts: int, shape: Shape, source: Source, target: Matrix, rows: int, fault: Pointer
+) -> None:
+    """Fill `target`, and set `fault[0]` if a value is not finite."""
+    start, stop = share(part, parts, rows, 1)
+    whole_columns = source.columns - source.columns % shape.columns
+    poison = shape.full(0)
+    for row in range(start, stop):
+        data, zeros = source.row(row), shape.full(0)
+        for column in range(0, whole_columns, shape.columns):
+            source.prefetch(row, column)
+            vector = source.whole(shape, data, column)
+            target.store(vector, row, column)
+            zeros = fma(vector, 0.0, zeros)
+        if whole_columns < source.columns:
+            source.prefetch(row, whole_columns)
+            vector = source.partial(shape, data, whole_columns)
+            target.store(vector, row, whole_columns)
+            zeros = fma(vector, 0.0, zeros)
+        poison += zeros
+    if first_lane(row_sum(poison)) != 0:
+        fault[0] = 1
+
+
+@kernel
+def load_one_hot(
+    part: int, parts: int, shape: Shape, classes: Source, target: Matrix, rows: int, columns: int
+) -> None:
+    start, stop = share(part, parts, rows, 1)
+    for row in range(start, stop):
+        classes.prefetch(row, 0)
+        hot = classes.row(row)[0]
+        for column in range(0, columns, shape.columns):
+            is_hot = shape.column_numbers(column).equals(hot)
+            target.store(where(is_hot, shape.full(1), 0.0), row, column)
+
+
+@kernel
+def store_rows(
+    part: int,
+    parts: int,
+    shape: Shape,
+    source: Matrix,
+    target: Pointer,
+    first_row: int,
+    rows: int,
+    columns: int,
+) -> None:
+    start, stop = share(part, parts, rows, 1)
+    whole_columns = columns - columns % shape.columns
+    for row in range(start, stop):
+        line = target + (first_row + row) * columns
+        for column in range(0, whole_columns, shape.columns):
+            shape.store(line + column, source.load(shape, row, column))
+        if whole_columns < columns:
+            rest = source.load(shape, row, whole_columns)
+            store_first(line + whole_columns, rest, columns - whole_columns)

@@ -1,0 +1,116 @@
+"""Per-channel operations at inference, applied to a row of a tile while it is in registers."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from xornet.kernels.functions import activate
+from xornet.kernels.jit import simd
+from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.staging import Memory, traced
+from xornet.kernels.jit.threads import share
+from xornet.kernels.jit.values import Pointer, Tile
+
+
+class Place(NamedTuple):
+    row: Any
+    column: Any
+    region: Any
+
+    def channels(self, like: Tile, values: Pointer) -> Tile:
+        return simd.load([values + self.column], like.vectors, like.lanes)
+
+
+class Stage(Protocol):
+    def apply(self, tile: Tile, place: Place) -> Any: ...
+
+
+class FromMismatches(NamedTuple):
+    """An XNOR layer's sums: each region's largest, less twice the bits that differ."""
+
+    largest: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        largest = place.channels(tile, self.largest.row(place.region))
+        return (largest - tile - tile).astype(np.float32)
+
+
+class Shift(NamedTuple):
+    shifts: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return tile + place.channels(tile, self.shifts.row(place.region))
+
+
+class ScaleShift(NamedTuple):
+    scales: Memory
+    shifts: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return simd.fma(tile, place.channels(tile, self.scales), place.channels(tile, self.shifts))
+
+
+class Activate(NamedTuple):
+    name: str
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return activate(self.name, tile)
+
+
+class Compare(NamedTuple):
+    """To booleans, which only `StoreBits` and `ToSigns` take."""
+
+    levels: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return tile >= place.channels(tile, self.levels.row(place.region))
+
+
+class StoreBits(NamedTuple):
+    target: Memory
+    flips: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        byte = place.column >> 3
+        simd.store_bits([self.target.row(place.row) + byte], tile, self.flips + byte)
+        return tile
+
+
+class ToSigns(NamedTuple):
+    if_true: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        signs = place.channels(tile, self.if_true)
+        return simd.where(tile, signs, -signs)
+
+
+class Store(NamedTuple):
+    target: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        self.target.store(tile, place.row, place.column)
+        return tile
+
+
+@traced
+def finish(stages: tuple[Stage, ...], tile: Tile, rows: Any, column: Any, region: Any) -> None:
+    for row, values in zip(rows, tile.each_row(), strict=True):
+        for stage in stages:
+            values = stage.apply(values, Place(row, column, region))
+
+
+@kernel
+def pointwise(
+    part: int,
+    parts: int,
+    shape: Shape,
+    source: Matrix,
+    stages: tuple[Stage, ...],
+    rows: int,
+    columns: int,
+) -> None:
+    start, stop = share(part, parts, rows, 1)
+    for row in range(start, stop):
+        for column in range(0, columns, shape.columns):
+            finish(stages, source.load(shape, row, column), (row,), column, 0)

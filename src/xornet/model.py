@@ -1,0 +1,112 @@
+"""A trained network: plain data that can be run, saved and shown."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xornet.data.arrays import as_rows
+from xornet.engine.engine import Engine
+from xornet.engine.packing import remarks
+from xornet.errors import SettingError
+from xornet.graph import file
+from xornet.graph.folding import fold
+from xornet.graph.graph import Graph
+from xornet.graph.interface import Interface
+from xornet.graph.layers import Activation, Array, Softmax
+from xornet.graph.summary import summarise
+from xornet.kernels.jit.threads import thread_count
+from xornet.kernels.rows import READABLE_TYPES
+
+
+class Model:
+    """A folded graph, and what its inputs and outputs mean. Threads may share one.
+
+    Get one from `xornet.load`, `xornet.train` or `NeuralNetwork.model`.
+    """
+
+    def __init__(
+        self, graph: Graph, interface: Interface | None = None, threads: int | None = None
+    ) -> None:
+        self.graph = fold(graph)
+        self.interface = interface or Interface()
+        self.interface.check(self.graph)
+        self.threads = threads
+        self._engine: Engine | None = None
+        self._ready_shapes = {self.graph.input_size, (math.prod(self.graph.input_size),)}
+        self._ready_shapes.add(self.interface.image_shape or self.graph.input_size)
+
+    @property
+    def threads(self) -> int | None:
+        """How many threads `run` may use. Set it to None for the CPUs that the process has."""
+        return self._threads
+
+    @threads.setter
+    def threads(self, threads: int | None) -> None:
+        self._threads, self._chosen_threads = thread_count(threads), threads
+
+    def run(self, x: ArrayLike, *, threads: int | None = None) -> Array:
+        """The graph's output for a batch of rows, as a new array.
+
+        `x` has any numeric type. A model trained on images takes raw pixels, flat or in shape.
+        """
+        if not (
+            type(x) is np.ndarray
+            and x.shape[1:] in self._ready_shapes
+            and x.dtype in READABLE_TYPES
+            and x.flags.c_contiguous
+        ):
+            x = as_rows(x, self.graph.input_size, "The input", self.interface.image_shape)
+        if self._engine is None:
+            self._engine = Engine(self.graph)
+        return self._engine.run(x, self._threads if threads is None else thread_count(threads))
+
+    def predict(self, data: ArrayLike) -> Array:
+        """Labels, values, or a truth table's columns. A single column comes as a vector."""
+        outputs, labels = self.run(data), np.array(self.interface.labels)
+        if self.interface.task == "classification" and outputs.shape[1] > 1:
+            return labels[outputs.argmax(axis=1)]  # type: ignore[no-any-return]
+        if self.interface.task != "regression":
+            outputs = labels[(self._chance_of_yes(outputs) >= 0.5).astype(int)]
+        return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+    def predict_proba(self, data: ArrayLike) -> Array:
+        """A column for each of `interface.labels`; with several yes-or-no outputs, each one's yes."""
+        if self.interface.task == "regression":
+            raise SettingError("This model predicts values, so it has no probabilities.")
+        outputs = self.run(data)
+        if self.interface.task == "classification" and outputs.shape[1] > 1:
+            is_softmax = isinstance(self.graph.nodes[-1].layer, Softmax)
+            return outputs if is_softmax else Softmax().forward(outputs)
+        yes = self._chance_of_yes(outputs)
+        return np.hstack([1 - yes, yes]) if yes.shape[1] == 1 else yes
+
+    def _chance_of_yes(self, outputs: Array) -> Array:
+        last = self.graph.nodes[-1].layer
+        is_bipolar = self.interface.labels == (-1, 1)
+        if isinstance(last, Activation) and last.name in ("sigmoid", "step"):
+            is_bipolar = False
+        return np.clip((outputs + 1) / 2 if is_bipolar else outputs, 0, 1)
+
+    def summary(self) -> str:
+        """A table of the layers: precision, bytes, operations, and whether each runs packed."""
+        return summarise(self.graph, remarks(self.graph))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""
+        file.write(path, self.graph, self.interface)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.graph, self.interface, self._chosen_threads)
+
+    def __repr__(self) -> str:
+        weighted = [v for v in range(len(self.graph.sizes)) if v == 0 or self.graph.precision(v)]
+        widths = "-".join(str(self.graph.sizes[value][0]) for value in weighted)
+        return f"<xornet.Model {widths}, {self.interface.task}>"
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
+    """Open a saved model. Nothing in the file is executed."""
+    return Model(*file.read(path), threads)

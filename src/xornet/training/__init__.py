@@ -1,0 +1,1 @@
+"""Backpropagation for dense networks: epochs, stopping, restarts, diagnosis and recipes."""

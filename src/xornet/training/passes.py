@@ -1,0 +1,247 @@
+"""The buffers of one batch, and the forward and backward passes as lists of kernel calls."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xornet.graph.graph import Scaling
+from xornet.graph.layers import Array
+from xornet.kernels import epochs, losses, normalisation, rows
+from xornet.kernels.descent import Descend
+from xornet.kernels.jit.calls import Variable
+from xornet.kernels.jit.memory import Transposed, allocate, padded, round_up, tile_shape
+from xornet.kernels.jit.threads import Step
+from xornet.kernels.matmul import (
+    Activate,
+    Differentiate,
+    Tiling,
+    multiply,
+    tiling_for,
+    transpose_panels,
+)
+from xornet.kernels.noise import drop_out
+from xornet.training.architecture import LayerPlan
+from xornet.training.examples import Examples
+from xornet.training.settings import Settings
+from xornet.training.state import LayerViews, State
+
+
+class _Layer(NamedTuple):
+    plan: LayerPlan
+    views: LayerViews
+    tiles: Tiling
+    panels: int
+    effective: Array
+    """The weights that the passes multiply by: α·sign(W) in a binary layer."""
+    sums: Array
+    deltas: Array
+
+
+class Passes:
+    def __init__(self, state: State, settings: Settings, batch_size: int, cursor: Array) -> None:
+        architecture = state.architecture
+        self._state, self._settings, self._batch_size, self._cursor = (
+            state,
+            settings,
+            batch_size,
+            cursor,
+        )
+        self._dtype = np.dtype(architecture.dtype)
+        self._vector = tile_shape(self._dtype)
+        self._rows = Variable(cursor, epochs.ROWS)
+        self._fault = np.zeros(1, np.int64)
+        self._layers: list[_Layer] = []
+        # Each layer's inputs, after a column of ones that meets the bias row.
+        self._activations = [self._with_ones(architecture.sizes[0])]
+        for plan, views in zip(architecture.layers, state.layers, strict=True):
+            weights = views.weights[0]
+            width = len(weights) * weights.shape[2]
+            self._activations.append(self._with_ones(width))
+            effective = allocate(weights.shape, self._dtype) if plan.is_binary else weights
+            sums = self._buffer(width) if plan.is_normalised else self._activations[-1][:, 1:]
+            tiles = tiling_for(self._dtype, plan.outputs)
+            self._layers.append(
+                _Layer(plan, views, tiles, len(weights), effective, sums, self._buffer(width))
+            )
+        self._rates = [settings.input_dropout] + [settings.dropout] * (len(self._layers) - 1)
+        self._dropped = [
+            self._with_ones(plan.inputs) if rate else kept
+            for rate, plan, kept in zip(
+                self._rates, architecture.layers, self._activations, strict=False
+            )
+        ]
+        self._targets, self._outputs = (self._buffer(architecture.sizes[-1]) for _ in range(2))
+        self._row_weights, self.row_losses = self._buffer(1), self._buffer(1)
+        self._row_weights[:, 0] = 1
+
+    def _buffer(self, columns: int, margin: int = 0) -> Array:
+        lanes = self._vector.lanes
+        # An odd number of vectors a row spreads a column over all the cache's sets.
+        vectors = -(-columns // lanes) + margin | 1
+        return allocate(
+            (round_up(self._batch_size, losses.ROWS_AT_ONCE), vectors * lanes), self._dtype
+        )
+
+    def _with_ones(self, columns: int) -> Array:
+        buffer = self._buffer(columns, margin=1)[:, self._vector.lanes - 1 :]
+        buffer[:, 0] = 1
+        return buffer
+
+    def _cost(self, values_a_row: int, instructions: float = 1) -> int:
+        return int(self._batch_size * values_a_row * instructions) // self._vector.lanes + 1
+
+    def load(self, examples: Examples) -> list[Step]:
+        """The arrays' addresses come from the cursor; only their types and scalings are fixed."""
+
+        def source(word: int, array: Array, scaling: Scaling | None = None) -> rows.Source:
+            columns = array[0].size
+            width = round_up(columns, self._vector.lanes)
+            table = scaling and padded(
+                np.stack([scaling.offset, scaling.factor]), width, np.float64
+            )
+            order = Variable(self._cursor, epochs.BATCH_ORDER, np.int64)
+            return rows.Source(Variable(self._cursor, word, array.dtype), columns, order, table)
+
+        def copy(found: rows.Source, target: Array) -> Step:
+            call = rows.load_rows(self._vector, found, target, self._rows, self._fault)
+            return Step(call, self._cost(found.columns, 4))
+
+        steps = [
+            copy(source(epochs.INPUTS, examples.x, examples.x_scaling), self._activations[0][:, 1:])
+        ]
+        targets = source(epochs.TARGETS, examples.y, examples.y_scaling)
+        if examples.has_classes:
+            call = rows.load_one_hot(
+                self._vector, targets, self._targets, self._rows, examples.outputs
+            )
+            steps.append(Step(call, self._cost(examples.outputs, 3)))
+        else:
+            steps.append(copy(targets, self._targets))
+        if examples.weights is not None:
+            steps.append(copy(source(epochs.ROW_WEIGHTS, examples.weights), self._row_weights))
+        return steps
+
+    def binarise(self) -> list[Step]:
+        steps = []
+        for layer in self._layers:
+            if layer.plan.is_binary:
+                arrays = layer.views.weights[0, :, 1:], layer.effective[:, 1:]
+                call = normalisation.binarise(
+                    layer.tiles.single, *arrays, layer.plan.inputs, layer.panels
+                )
+                steps.append(Step(call, layer.effective.size // 2))
+        return steps
+
+    def forward(self, dropout: bool, measure: bool) -> list[Step]:
+        """`measure` makes batch norm use, and keep, the statistics of the batches."""
+        steps = []
+        for index, layer in enumerate(self._layers):
+            plan, inputs = layer.plan, self._activations[index]
+            if dropout and self._rates[index]:
+                steps.append(self._drop(index, inputs[:, 1:], self._dropped[index][:, 1:]))
+                inputs = self._dropped[index]
+            first = int(plan.is_normalised)
+            sink = Activate("identity" if plan.is_normalised else plan.activation, layer.sums)
+            factors = inputs[:, first:], layer.effective[:, first:]
+            call = multiply(
+                layer.tiles, *factors, sink, self._rows, plan.inputs + 1 - first, layer.panels
+            )
+            steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
+            if plan.is_normalised:
+                outputs, done = (
+                    self._activations[index + 1][:, 1:],
+                    Variable(self._cursor, epochs.START),
+                )
+                call = normalisation.normalise(
+                    layer.tiles.single, measure, self._norm(layer), outputs, done
+                )
+                steps.append(Step(call, self._cost(plan.outputs, 12)))
+        return steps
+
+    def score(self, loss: str) -> Step:
+        output, columns = self._state.architecture.output, self._layers[-1].plan.outputs
+        shape = tile_shape(self._dtype, losses.ROWS_AT_ONCE)
+        given = self._activations[-1][:, 1:], self._targets, self._row_weights
+        head = losses.Head(
+            *given, self._outputs, self._layers[-1].deltas, self.row_losses, self._rows, columns
+        )
+        if output == "softmax":
+            call = losses.softmax_loss(shape, loss == "cross-entropy", head)
+        else:
+            call = losses.pointwise_loss(shape, output, loss, head)
+        return Step(call, self._cost(columns + shape.lanes, 30))
+
+    def store_outputs(self) -> Step:
+        target, start = (
+            Variable(self._cursor, epochs.OUTPUTS, self._dtype),
+            Variable(self._cursor, epochs.START),
+        )
+        columns = self._layers[-1].plan.outputs
+        return Step(
+            rows.store_rows(self._vector, self._outputs, target, start, self._rows, columns)
+        )
+
+    def backward(self, coefficients: Array) -> list[Step]:
+        """Each layer passes its deltas down before its weights change."""
+        steps, rule = [], self._state.rule
+        for index, layer in reversed(list(enumerate(self._layers))):
+            plan, first = layer.plan, int(layer.plan.is_normalised)
+            if plan.is_normalised:
+                learned, *moments = layer.views.learned
+                descend = Descend(rule, False, learned, tuple(moments), coefficients, 2)
+                call = normalisation.normalise_backward(
+                    layer.tiles.single, self._norm(layer), layer.deltas, descend
+                )
+                steps.append(Step(call, self._cost(plan.outputs, 14)))
+            if index:
+                steps += self._pass_down(index)
+            weights, *moments = layer.views.weights[:, :, first:]
+            descend = Descend(
+                rule, plan.is_binary, weights, tuple(moments), coefficients, 1 - first
+            )
+            inputs, count = Transposed(self._dropped[index][:, first:]), plan.inputs + 1 - first
+            call = multiply(
+                layer.tiles, inputs, layer.deltas, descend, count, self._rows, layer.panels
+            )
+            steps.append(Step(call, self._cost(plan.outputs, count * (1 + 20 / self._batch_size))))
+        return steps
+
+    def _pass_down(self, index: int) -> list[Step]:
+        layer, below, lanes = self._layers[index], self._layers[index - 1], self._vector.lanes
+        inputs, outputs = layer.plan.inputs, layer.plan.outputs
+        flipped = allocate(
+            (below.panels, round_up(outputs, lanes), below.tiles.tall.columns), self._dtype
+        )
+        flip = transpose_panels(
+            tile_shape(self._dtype, lanes), layer.effective[:, 1:], flipped, inputs, outputs
+        )
+        sink: Activate | Differentiate = Activate("identity", below.deltas)
+        if not below.plan.is_normalised:
+            sink = Differentiate(
+                below.plan.activation, self._activations[index][:, 1:], below.deltas
+            )
+        call = multiply(below.tiles, layer.deltas, flipped, sink, self._rows, outputs, below.panels)
+        steps = [Step(flip, flipped.size // 2), Step(call, self._cost(inputs, outputs + 4))]
+        if self._rates[index]:
+            steps.append(self._drop(index, below.deltas, below.deltas))
+        return steps
+
+    def _drop(self, index: int, source: Array, target: Array) -> Step:
+        columns, seed = self._layers[index].plan.inputs, Variable(self._cursor, epochs.BATCH_SEED)
+        call = drop_out(
+            self._vector,
+            source,
+            target,
+            self._rows,
+            columns,
+            float(self._rates[index]),
+            seed,
+            index,
+        )
+        return Step(call, self._cost(columns, 12))
+
+    def _norm(self, layer: _Layer) -> normalisation.Norm:
+        learned, statistics = layer.views.learned[0], layer.views.statistics[0]
+        return normalisation.Norm(
+            layer.plan.activation, layer.sums, learned, statistics, self._rows, layer.panels
+        )

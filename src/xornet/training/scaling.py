@@ -1,0 +1,92 @@
+"""Standardising inputs and targets for training, and folding that back into the weights."""
+
+import dataclasses
+
+import numpy as np
+
+from xornet.errors import DataError
+from xornet.graph.graph import Scaling
+from xornet.graph.layers import Array
+from xornet.training.architecture import Architecture, Parameters
+from xornet.training.examples import Examples
+
+SAMPLE_ROWS = 16_384
+
+
+def standardiser(values: Array) -> Scaling:
+    """To mean 0 and deviation about 1, without blowing up a column that is seldom anything but 0."""
+    values = values.astype(np.float64)
+    spread = np.maximum(values.std(axis=0), np.ptp(values, axis=0) / 8)
+    is_constant = spread <= 1e-14 * np.abs(values[0])
+    return Scaling(
+        values.mean(axis=0), 1 / np.where(is_constant, np.maximum(np.abs(values[0]), 1), spread)
+    )
+
+
+def pixel_scaling(images: Array) -> Scaling:
+    """One scale for all pixels. A whole offset and a power of two keep sums of whole pixels exact."""
+    spread = 2.0 ** np.round(np.log2(images.std(dtype=np.float64) or 1))
+    grain = max(spread / 64, 2.0**-10)
+    offset = np.round(images.mean(dtype=np.float64) / grain) * grain
+    return Scaling(np.full(images.shape[1], offset), np.full(images.shape[1], 1 / spread))
+
+
+def _if_needed(values: Array) -> Scaling | None:
+    scaling = standardiser(values)
+    is_off_centre = np.abs(scaling.offset) * scaling.factor > 5
+    is_awkward = is_off_centre | (scaling.factor < 0.2) | (scaling.factor > 20)
+    return scaling if is_awkward.any() else None
+
+
+def conditioned(examples: Examples, architecture: Architecture) -> Examples:
+    """Standardise what is far from ±1, wherever the weights can absorb that afterwards."""
+    rows, first = examples.sample(SAMPLE_ROWS), architecture.layers[0]
+    # A table is always centred: parity, for one, is learned at once from −1/+1 and hardly from 0/1.
+    choose = standardiser if examples.is_table else _if_needed
+    x_scaling = None if first.is_binary else choose(examples.x[rows])
+    y_scaling = None
+    if architecture.output == "identity" and not examples.levels:
+        y_scaling = _if_needed(examples.y[rows])
+    if x_scaling:
+        digits = np.abs(x_scaling.offset) * x_scaling.factor * np.finfo(architecture.dtype).eps
+        if digits.max() > 0.01:
+            raise DataError(
+                f"Column {digits.argmax() + 1} of X varies too little, for its size, to be told apart in "
+                f'{architecture.dtype}. Subtract its mean, or make the network with dtype="float64".'
+            )
+    if y_scaling:
+        # One factor for all outputs keeps their shares of the loss.
+        y_scaling = Scaling(
+            y_scaling.offset, np.full_like(y_scaling.factor, y_scaling.factor.min())
+        )
+    return dataclasses.replace(examples, x_scaling=x_scaling, y_scaling=y_scaling)
+
+
+def inverse(scaling: Scaling | None) -> Scaling | None:
+    return scaling and Scaling(-scaling.offset * scaling.factor, 1 / scaling.factor)
+
+
+def absorbed(
+    parameters: Parameters, x_scaling: Scaling | None, y_scaling: Scaling | None
+) -> Parameters:
+    """From parameters that map scaled inputs to scaled targets, those that map raw to raw."""
+    weights, norms = list(parameters.weights), list(parameters.norms)
+    dtype = weights[0].dtype
+    if x_scaling:
+        matrix = weights[0].astype(np.float64)
+        matrix[1:] *= x_scaling.factor[:, None]
+        shift = x_scaling.offset @ matrix[1:]
+        if norm := norms[0]:
+            norms[0] = norm._replace(mean=(norm.mean + shift).astype(dtype))
+        else:
+            matrix[0] -= shift
+        weights[0] = matrix.astype(dtype)
+    if y_scaling:
+        matrix = weights[-1].astype(np.float64)
+        matrix[0] = matrix[0] / y_scaling.factor + y_scaling.offset
+        if norm := norms[-1]:
+            norms[-1] = norm._replace(scale=(norm.scale / y_scaling.factor).astype(dtype))
+        else:
+            matrix[1:] /= y_scaling.factor
+        weights[-1] = matrix.astype(dtype)
+    return Parameters(weights, norms)

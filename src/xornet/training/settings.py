@@ -1,0 +1,123 @@
+"""The options of one fit, and the defaults that depend on the network and the data."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+
+from xornet.errors import SettingError
+from xornet.graph.layers import Array
+from xornet.training.architecture import Architecture, check_choice
+from xornet.training.examples import Examples
+
+OPTIMIZERS = ("sgd", "momentum", "nesterov", "adam")
+LOSSES = ("squared", "cross-entropy")
+SCHEDULES: dict[str, Callable[[Array], Array]] = {
+    "constant": np.ones_like,
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
+    "exponential": lambda done: 0.01**done,
+}
+"""From the share of the epochs that is done to the share of the learning rate."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`NeuralNetwork.fit` documents the fields. None leaves one to be chosen."""
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: str = "adam"
+    learning_rate: float | None = None
+    loss: str | None = None
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    schedule: str | Callable[[int], float] = "constant"
+    shuffle: bool = True
+    patience: int | None = None
+    monitor: str = "loss"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("optimizer", self.optimizer, OPTIMIZERS)
+        check_choice("monitor", self.monitor, ("loss", "error"))
+        if self.loss is not None:
+            check_choice("loss", self.loss, LOSSES)
+        if not callable(self.schedule):
+            check_choice("schedule", self.schedule, tuple(SCHEDULES))
+        if self.epochs is None and self.schedule != "constant":
+            raise SettingError("A schedule needs epochs. Without them, fit lowers the rate itself.")
+        for name, least in ("epochs", 0), ("batch_size", 1), ("patience", 1):
+            if (value := getattr(self, name)) is not None:
+                check_whole(name, value, least)
+        for name in "momentum", "dropout", "input_dropout":
+            _check_real(name, getattr(self, name), 1)
+        _check_real("weight_decay", self.weight_decay, math.inf)
+        if self.learning_rate is not None:
+            _check_real("learning_rate", self.learning_rate, math.inf)
+
+    def completed(self, architecture: Architecture, examples: Examples) -> Self:
+        """With a batch size, a rate and a loss."""
+        if "step" in (architecture.output, *(plan.activation for plan in architecture.layers)):
+            raise SettingError(
+                "The step activation has no gradient, so it is only for weights set by hand. "
+                'Train with "sigmoid", or with precision="xnor".'
+            )
+        rows, batch_size, rate = len(examples.rows), self.batch_size, self.learning_rate
+        batch_size = batch_size or _default_batch_size(architecture, rows, examples.is_table)
+        if architecture.precision != "float" and min(batch_size, rows) < 2:
+            raise SettingError(
+                "Binary networks use batch norm, which needs batches of 2 rows or more."
+            )
+        if rate is None:
+            rate = default_rate(architecture, self.optimizer, examples.is_table)
+        loss = examples.loss_for(architecture.output, self.loss)
+        return dataclasses.replace(self, batch_size=batch_size, learning_rate=rate, loss=loss)
+
+    def rate_shares(self, first: int, count: int) -> Array:
+        """The share of the learning rate for each of these epochs, counted from 0."""
+        if not callable(self.schedule):
+            return SCHEDULES[self.schedule](np.arange(first, first + count) / (self.epochs or 1))
+        shares = [self.schedule(epoch) for epoch in range(first, first + count)]
+        for share in shares:
+            _check_real("What the schedule returns", share, math.inf)
+        return np.array(shares, float)
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or int(value) < least:
+        raise SettingError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def seeded(seed: int | None) -> np.random.Generator:
+    if seed is not None:
+        check_whole("seed", seed, 0)
+    return np.random.default_rng(seed)
+
+
+def _check_real(name: str, value: Any, limit: float) -> None:
+    if not isinstance(value, float | Real) or not 0 <= float(value) < limit:
+        allowed = "from 0 up" if limit == math.inf else f"from 0 to below {limit}"
+        raise SettingError(f"{name} must be a number {allowed}, not {value!r}.")
+
+
+def _default_batch_size(architecture: Architecture, rows: int, is_table: bool) -> int:
+    # Batch norm sees a truth table's exact statistics only if it sees the whole table.
+    if is_table and architecture.precision != "float":
+        return 1024
+    least = 32 if architecture.precision == "float" else 64
+    return min(max(least, 1 << (rows // 128).bit_length() >> 1), 256)
+
+
+def default_rate(architecture: Architecture, optimizer: str, is_table: bool) -> float:
+    widest = max(architecture.sizes[:-1])
+    if optimizer == "adam":
+        return min(max(0.6 / widest, 0.001), 0.05 if is_table else 0.01)
+    rate = 0.5 if is_table and widest <= 32 else 0.1
+    return rate if optimizer == "sgd" else rate / 5
