@@ -67,7 +67,7 @@ class Model:
         """Labels, values, or a truth table's columns. A single column comes as a vector."""
         outputs, labels = self.run(data), np.array(self.interface.labels)
         if self.interface.task == "classification" and outputs.shape[1] > 1:
-            return labels[outputs.argmax(axis=1)]  # type: ignore[no-any-return]
+            return labels[outputs.argmax(axis=1)]
         if self.interface.task != "regression":
             outputs = labels[(self._chance_of_yes(outputs) >= 0.5).astype(int)]
         return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs

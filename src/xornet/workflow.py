@@ -55,8 +55,13 @@ class Job:
                 f"{dataset.name} is a truth table, so its task is logic, not {task}."
             )
         interface, y = encode_targets(dataset.targets, task)
-        names = {"input_names": dataset.input_names, "output_names": dataset.output_names}
-        self.interface = dataclasses.replace(interface, image_shape=dataset.image_shape, **names)
+        self.interface = Interface(
+            interface.task,
+            interface.labels,
+            dataset.input_names,
+            dataset.output_names,
+            dataset.image_shape,
+        )
         outputs = len(interface.labels) if interface.task == "classification" else y[0].size
         x = as_rows(dataset.x, dataset.x.shape[1:])
         self.architecture = _architecture(

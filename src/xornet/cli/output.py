@@ -53,7 +53,8 @@ class ProgressReport:
             self._due = now + _SECONDS_A_LINE
             return
         if self._bar is None:
-            from rich import console, progress as bars
+            from rich import console
+            from rich import progress as bars
 
             columns = (
                 bars.BarColumn(24),

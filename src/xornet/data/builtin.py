@@ -20,15 +20,15 @@ _POINTS = 1000
 
 
 def _spiral(along: Array, y: Array) -> Array:
-    return (0.1 + 0.9 * along) * np.exp(1j * np.pi * (3.5 * along + y))  # type: ignore[no-any-return]
+    return (0.1 + 0.9 * along) * np.exp(1j * np.pi * (3.5 * along + y))
 
 
 def _circles(along: Array, y: Array) -> Array:
-    return (0.9 - 0.45 * y) * np.exp(2j * np.pi * along)  # type: ignore[no-any-return]
+    return (0.9 - 0.45 * y) * np.exp(2j * np.pi * along)
 
 
 def _moons(along: Array, y: Array) -> Array:
-    return (np.exp(1j * np.pi * along) - 0.5 - 0.25j) * (1 - 2 * y) / 1.6  # type: ignore[no-any-return]
+    return (np.exp(1j * np.pi * along) - 0.5 - 0.25j) * (1 - 2 * y) / 1.6
 
 
 CURVES: dict[str, tuple[Callable[[Array, Array], Array], float]] = {

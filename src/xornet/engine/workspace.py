@@ -130,7 +130,8 @@ class Workspace:
     ) -> list[Stage]:
         """From a tile of sums, or of mismatches if `largest` is given, to the chain's stored end."""
         self._done.update(chain)
-        last, result = chain[-1] if chain else start, []
+        last = chain[-1] if chain else start
+        result: list[Stage] = []
         first = self._graph.layer(chain[0]) if chain else None
         if largest is not None and bias is None and isinstance(first, layers.Threshold):
             # largest − 2·mismatches ≥ level, unless the mismatches reach this limit.
@@ -155,7 +156,8 @@ class Workspace:
 
     def _signs(self, value: int, levels: Array, flip: Array) -> list[Stage]:
         """Store a comparison's outcome as bits for XNOR layers, and as ±1 for any other reader."""
-        width, result = levels.shape[1], [stages.Compare(levels)]
+        width = levels.shape[1]
+        result: list[Stage] = [stages.Compare(levels)]
         takes_bits = [
             self._graph.precision(reader) == "xnor" for reader in self._graph.readers[value]
         ]

@@ -71,11 +71,11 @@ def _threshold(chain: Sequence[Layer], channels: int, dtype: np.dtype[np.floatin
     integer = np.dtype(f"i{dtype.itemsize}")
 
     def number(rank: Array) -> Array:
-        return np.copysign(np.abs(rank).view(dtype), rank, dtype=dtype)  # type: ignore[no-any-return]
+        return np.copysign(np.abs(rank).view(dtype), rank, dtype=dtype)
 
     def is_positive(rank: Array) -> Array:
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            return _through(chain, number(rank)[None])[0] > 0  # type: ignore[no-any-return]
+            return _through(chain, number(rank)[None])[0] > 0
 
     high = np.full(channels, _FAR, dtype).view(integer)
     low, final = -high, is_positive(high)

@@ -28,7 +28,7 @@ def per_channel(values: Array, x: Array) -> Array:
 
 def _sigmoid(z: Array) -> Array:
     small = np.exp(-np.abs(z))
-    return np.where(z >= 0, 1, small) / (1 + small)  # type: ignore[no-any-return]
+    return np.where(z >= 0, 1, small) / (1 + small)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -141,7 +141,7 @@ class Affine(PerChannel):
 
     def forward(self, *inputs: Array) -> Array:
         (x,) = inputs
-        return x * per_channel(self.scale, x) + per_channel(self.shift, x)  # type: ignore[no-any-return]
+        return x * per_channel(self.scale, x) + per_channel(self.shift, x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,4 +194,4 @@ class Threshold(PerChannel):
 class Softmax(Layer):
     def forward(self, *inputs: Array) -> Array:
         powers = np.exp(inputs[0] - inputs[0].max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return powers / powers.sum(axis=1, keepdims=True)

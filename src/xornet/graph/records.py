@@ -17,7 +17,8 @@ def encode(value: Any, tensors: dict[str, Array], name: str) -> Any:
         tensors[name] = np.ascontiguousarray(value)
         return {"tensor": name}
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        names = _annotations(type(value))
+        kind: Any = type(value)
+        names = _annotations(kind)
         fields = {key: encode(getattr(value, key), tensors, f"{name}.{key}") for key in names}
         return {"type": type(value).__name__, **fields}
     if isinstance(value, tuple):
@@ -57,9 +58,10 @@ def _annotations(record: type) -> dict[str, Any]:
     return get_type_hints(record)
 
 
-def _records(kind: type) -> dict[str, type]:
+def _records(kind: Any) -> dict[str, type]:
     """The record itself or, if it is a base class, the records at the tips of its family."""
     if not (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")):
         return {}
-    tips = {name: tip for child in kind.__subclasses__() for name, tip in _records(child).items()}
+    children: list[type] = type.__subclasses__(kind)
+    tips = {name: tip for child in children for name, tip in _records(child).items()}
     return tips or {kind.__name__: kind}

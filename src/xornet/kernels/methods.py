@@ -77,7 +77,7 @@ class Method(Static):
         return sums
 
     def total(self, shape: Shape, sums: Any) -> Tile:
-        return sums  # type: ignore[no-any-return]
+        return sums
 
 
 class SignTables(Method):
@@ -154,7 +154,7 @@ class CarrySave(Method):
 
     def total(self, shape: Shape, sums: Any) -> Tile:
         ones, twos = sums
-        return simd.popcount(ones) + twos + twos  # type: ignore[no-any-return]
+        return simd.popcount(ones) + twos + twos
 
 
 def _mismatch_table() -> NDArray[np.uint8]:
@@ -266,7 +266,7 @@ class BytePopcount(Method):
         return self.start(shape)[0], sums[1] + (halves & 0xFFFF) + (halves >> 16)
 
     def total(self, shape: Shape, sums: Any) -> Tile:
-        return sums[1]  # type: ignore[no-any-return]
+        return sums[1]
 
 
 @cache

@@ -117,6 +117,9 @@ class Architecture:
             )
             matrix -= 0.5
             matrix *= 2 * (min(bound, 1) if plan.is_binary else spread * gain * bound)
+            if plan.activation == "sign" and plan.outputs > 8 * plan.inputs:
+                # Signs of planes through the centre tell only a row's direction, and stay there.
+                matrix[0] = random.uniform(-2, 2, plan.outputs)
             weights.append(matrix)
             norms.append(None)
             if plan.is_normalised:

@@ -56,4 +56,4 @@ def separating_weights(x: Array, is_yes: Array) -> Array | None:
 
     sides = np.where(is_yes, -1.0, 1.0)[:, None] * np.column_stack([np.ones(len(x)), x])
     result = linprog(np.zeros(sides.shape[1]), sides, -np.ones(len(x)), bounds=(None, None))
-    return result.x if result.success else None  # type: ignore[no-any-return]
+    return result.x if result.success else None

@@ -132,9 +132,9 @@ class Examples:
     def wrong(self, rows: Array, outputs: Array) -> Array:
         """For targets with two levels: which of these rows the outputs get wrong."""
         if self.has_classes:
-            return outputs.argmax(axis=1) != self.y[rows]  # type: ignore[no-any-return]
+            return outputs.argmax(axis=1) != self.y[rows]
         middle = sum(self.levels or self.target_range) / 2
-        return ((outputs >= middle) != (self.y[rows] >= middle)).any(axis=1)  # type: ignore[no-any-return]
+        return ((outputs >= middle) != (self.y[rows] >= middle)).any(axis=1)
 
     def natural_output(self) -> str:
         if self.has_classes:

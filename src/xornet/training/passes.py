@@ -49,7 +49,7 @@ class Passes:
         self._dtype = np.dtype(architecture.dtype)
         self._vector = tile_shape(self._dtype)
         self._rows = Variable(cursor, epochs.ROWS)
-        self._fault = np.zeros(1, np.int64)
+        self.fault = np.zeros(1, np.int64)
         self._layers: list[_Layer] = []
         # Each layer's inputs, after a column of ones that meets the bias row.
         self._activations = [self._with_ones(architecture.sizes[0])]
@@ -103,7 +103,7 @@ class Passes:
             return rows.Source(Variable(self._cursor, word, array.dtype), columns, order, table)
 
         def copy(found: rows.Source, target: Array) -> Step:
-            call = rows.load_rows(self._vector, found, target, self._rows, self._fault)
+            call = rows.load_rows(self._vector, found, target, self._rows, self.fault)
             return Step(call, self._cost(found.columns, 4))
 
         steps = [

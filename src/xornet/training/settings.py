@@ -111,7 +111,7 @@ def _default_batch_size(architecture: Architecture, rows: int, is_table: bool) -
     # Batch norm sees a truth table's exact statistics only if it sees the whole table.
     if is_table and architecture.precision != "float":
         return 1024
-    least = 32 if architecture.precision == "float" else 64
+    least = 32 if architecture.precision == "float" else 128
     return min(max(least, 1 << (rows // 128).bit_length() >> 1), 256)
 
 

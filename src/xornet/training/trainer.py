@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xornet.errors import DataError
 from xornet.graph.layers import Array
 from xornet.kernels import descent, epochs
 from xornet.kernels.jit.calls import Variable
@@ -158,6 +159,8 @@ class Trainer:
         threads = min(self._threads, program.most_parts)
         for done in range(0, batches, at_once):
             with_team(threads, partial(self._loop, min(at_once, batches - done)))
+            if self._passes.fault[0]:
+                raise DataError(f"The data has values too large for {self.state.values.dtype}.")
             if not (is_finite := np.isfinite(self._losses[:count])).all():
                 count = int(is_finite.argmin()) + 1
                 break

@@ -86,7 +86,7 @@ def _describe(value: Any, words: list[int]) -> Form:
         return ("variable", _INTEGER if points_to is None else ("pointer", np.dtype(points_to)))
     if isinstance(value, tuple):
         return (kind, *[_describe(item, words) for item in value])
-    if value is None or isinstance(value, (Static, str, bool)):  # noqa: UP038
+    if value is None or isinstance(value, (Static, str, bool)):
         return ("constant", kind, value)
     if kind is Call:
         words.append(value.address)

@@ -40,7 +40,7 @@ def shuffle(first: ir.Value, second: ir.Value, picks: Sequence[int]) -> ir.Value
 def _arithmetic(real: str, signed: str, unsigned: str = "", swap: bool = False) -> Any:
     def method(self: Tile, other: Operand) -> Tile:
         if isinstance(other, Pointer):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         left, right = align(other, self) if swap else align(self, other)
         name = {"f": real, "u": unsigned or signed}.get(left.dtype.kind, signed)
         return cellwise(getattr(BUILDER.get(), name), left, right)

@@ -1,0 +1,41 @@
+import os
+
+import pytest
+from support import python
+
+from xornet.kernels.jit.target import TARGET
+
+ASSEMBLY = """
+import numpy as np
+from xornet.kernels.jit import target
+target.TARGET = target.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+from xornet import Model
+from xornet.graph.graph import Graph
+from xornet.graph.layers import Activation, Dense, Signs
+from xornet.engine.engine import Engine
+from xornet.kernels.jit import calls, compiler
+
+def print_assembly(function, forms):
+    print(target.TARGET.machine().emit_assembly(compiler.compile_kernel(function, forms, "entry")))
+    return 0
+
+calls.entry_point = print_assembly
+sign, dense = Activation("sign"), Dense(Signs.of(np.ones((64, 64))))
+Engine(Model(Graph.chain(64, [dense, sign, dense, sign, dense])).graph)._new_runner(np.dtype("f4"), 1)
+"""
+
+
+def test_the_portable_path_compiles_to_vector_popcount_for_aarch64():
+    result = python("-c", ASSEMBLY)
+    assert result.returncode == 0, result.stderr
+    lines = [line.split() for line in result.stdout.splitlines() if line.strip()]
+    counts = [line for line in lines if line[0] == "cnt"]
+    assert len(counts) >= 8
+    assert all(operand.rstrip(",").endswith(".16b") for line in counts for operand in line[1:])
+    assert any(line[0] == "fmla" and ".4s" in line[1] for line in lines)
+
+
+@pytest.mark.skipif("NUMBA_CPU_NAME" not in os.environ, reason="no target was asked for")
+def test_the_target_follows_numbas_variables():
+    expected = {"generic": "portable", "haswell": "AVX2", "skylake-avx512": "AVX-512"}
+    assert TARGET.name == expected[os.environ["NUMBA_CPU_NAME"]]

@@ -1,0 +1,230 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from support import XOR_X, XOR_Y, assert_same_weights, blobs
+
+from xornet import DataError, NeuralNetwork, SettingError
+
+X, Y = blobs()
+
+
+def small(**options):
+    return NeuralNetwork([4, 8, 3], "relu", **{"seed": 0, **options})
+
+
+def test_hand_set_step_gates_make_xor():
+    net = NeuralNetwork([2, 2, 1], "step")
+    net.weights = [[[-0.5, 1.5], [1, -1], [1, -1]], [-1.5, 1, 1]]
+    assert net.predict(XOR_X).tolist() == [[0], [1], [1], [0]]
+    assert net.predict([0, 1]).tolist() == [[1]]
+    with pytest.raises(SettingError, match="no gradient"):
+        net.fit(XOR_X, XOR_Y)
+
+
+def test_edits_in_place_take_effect_and_leave_earlier_models_alone():
+    net = NeuralNetwork([1, 1], "identity")
+    net.weights[0] = [[1], [2]]
+    model = net.model
+    assert net.predict([3]).item() == 7
+    net.weights = net.weights
+    matrix = net.weights[0]
+    for bias in 10, 20:
+        matrix[0] = bias
+        assert net.predict([3]).item() == bias + 6
+    assert model.run([3]).item() == 7
+
+
+def test_weights_taken_before_a_fit_restore_the_network():
+    net = small(output="softmax")
+    before, outputs = net.weights, net.predict(X)
+    assert not np.allclose(net.fit(X, Y, epochs=2).predict(X), outputs)
+    net.weights = before
+    np.testing.assert_array_equal(net.predict(X), outputs)
+
+
+@pytest.mark.parametrize("precision", ["float", "binary-weight", "xnor"])
+def test_one_seed_gives_one_result(precision):
+    first, again, other = (
+        small(seed=seed, precision=precision).fit(X, Y, epochs=3, dropout=0.1).weights
+        for seed in (1, 1, 2)
+    )
+    assert_same_weights(first, again)
+    assert not np.array_equal(first[0], other[0])
+
+
+def test_each_shuffled_epoch_sees_every_row_once():
+    net = small(dtype="float64", output="softmax")
+    loss, _ = net.gradients(X, Y)
+    np.testing.assert_allclose(
+        net.fit(X, Y, epochs=4, batch_size=7, learning_rate=0).history.loss, loss
+    )
+
+
+def test_sample_weights_act_as_repeated_rows():
+    counts = np.arange(len(X)) % 3
+    options = {"epochs": 5, "batch_size": 1000}
+    weighted = small(dtype="float64").fit(X, Y, sample_weight=counts, **options)
+    repeated = small(dtype="float64").fit(X.repeat(counts, 0), Y.repeat(counts), **options)
+    assert_same_weights(weighted.weights, repeated.weights, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("constant", [1, 1, 1, 1]),
+        ("linear", [1, 0.75, 0.5, 0.25]),
+        ("cosine", [1, 0.8535534, 0.5, 0.1464466]),
+        ("exponential", [1, 0.3162278, 0.1, 0.0316228]),
+        (lambda epoch: 1 / (epoch + 1), [1, 1 / 2, 1 / 3, 1 / 4]),
+    ],
+)
+def test_schedules_scale_each_epochs_rate(schedule, shares):
+    net = NeuralNetwork([1, 1], output="identity", dtype="float64")
+    net.weights = [[[1], [0]]]
+    net.fit([[0]], [0], epochs=4, optimizer="sgd", learning_rate=0.5, schedule=schedule)
+    assert net.weights[0][0, 0] == pytest.approx(np.prod(1 - 0.5 * np.array(shares)))
+
+
+@pytest.mark.parametrize("option", ["dropout", "input_dropout"])
+def test_dropout_drops_its_share_scales_the_rest_and_masks_the_gradient(option):
+    width = 4000
+    sizes = [1, width, 1] if option == "dropout" else [width, 1]
+    net = NeuralNetwork(sizes, "identity", output="identity", seed=0, dtype="float64")
+    net.weights = [np.ones((2, width)) * [[0], [1]], np.zeros((width + 1, 1))][-len(sizes) + 1 :]
+    net.weights[-1][1:] = start = 1e-9
+    net.fit(
+        np.ones((1, sizes[0])), [1], epochs=1, optimizer="sgd", learning_rate=1, **{option: 0.25}
+    )
+    change = net.weights[-1][1:, 0] - start
+    assert (change == 0).mean() == pytest.approx(0.25, abs=0.03)
+    np.testing.assert_allclose(change[change != 0], 1 / 0.75, rtol=1e-4)
+    if option == "dropout":
+        np.testing.assert_array_equal(net.weights[0][0] == 0, change == 0)
+
+
+@pytest.mark.parametrize("precision", ["float", "xnor"])
+def test_early_stopping_keeps_the_best_epoch(precision):
+    noise = np.random.default_rng(0).integers(0, 3, len(X))
+    net = NeuralNetwork([4, 64, 64, 3], "relu", precision=precision, seed=0)
+    history = net.fit(
+        X[:100], noise[:100], epochs=500, validation=(X[100:], noise[100:]), patience=5
+    ).history
+    assert len(history.loss) == len(history.validation_loss) == history.best_epoch + 6 < 500
+    kept = -np.log(net.predict(X[100:])[np.arange(100), noise[100:]]).mean()
+    assert kept == pytest.approx(min(history.validation_loss), rel=1e-3)
+
+
+@pytest.mark.parametrize("epochs", [None, 30])
+def test_a_validation_share_is_held_out(epochs):
+    net = small().fit(X, Y, epochs=epochs, validation=0.2)
+    assert net.history.validation_error[net.history.best_epoch] < 0.1
+
+
+def test_ctrl_c_keeps_what_was_learned():
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    net = small()
+    with pytest.raises(KeyboardInterrupt):
+        net.fit(X, Y, epochs=10**9, progress=interrupt)
+    assert (net.model.predict(X) == Y).mean() > 0.95
+
+
+def test_a_long_run_leaves_no_denormals_and_restores_the_float_mode():
+    net = NeuralNetwork([2, 8, 1], "relu", seed=0).fit(
+        XOR_X, XOR_Y, epochs=200_000, weight_decay=1e-3
+    )
+    state = np.abs(net._state._vectors)
+    from xornet.kernels.jit.target import TARGET
+
+    assert not TARGET.is_x86 or not ((state > 0) & (state < np.finfo(np.float32).tiny)).any()
+    assert np.float32(1e-38) / np.float32(100) > 0
+
+
+def test_a_batch_may_lack_a_class():
+    net = small().fit(X, Y, epochs=20).fit(X[Y == 0], Y[Y == 0], epochs=1, learning_rate=1e-4)
+    assert (net.model.predict(X) == Y).mean() > 0.95
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_copy_predicts_the_same_and_trains_apart(clone):
+    net = small().fit(X, Y, epochs=2)
+    outputs, twin = net.predict(X), clone(net)
+    np.testing.assert_array_equal(twin.predict(X), outputs)
+    twin.fit(X, Y, epochs=2)
+    np.testing.assert_array_equal(net.predict(X), outputs)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asfortranarray,
+        np.ndarray.tolist,
+        lambda x: x.astype(">f8"),
+        lambda x: np.repeat(x, 2, 1)[:, ::2],
+    ],
+)
+def test_the_layout_of_the_data_does_not_matter(form):
+    assert_same_weights(
+        small().fit(form(X), Y, epochs=1).weights, small().fit(X, Y, epochs=1).weights
+    )
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "options", "cause"),
+    [
+        (X[:, :3], Y, {}, r"\(3,\).*\(4,\)"),
+        (X, Y[:5], {}, "200 rows"),
+        (X[:0], Y[:0], {}, "0 rows"),
+        (np.where(np.arange(200)[:, None] == 6, np.nan, X), Y, {}, "Row 7 of X"),
+        (X * 1e200, Y, {"epochs": 1}, "too large"),
+        (X, Y + 1, {}, "from 0 to 2; row 3 has 3"),
+        (X, Y - 0.5, {}, "class numbers"),
+        (X, Y.astype(str), {}, "not text"),
+        (X, X[:, :2], {}, "2 columns"),
+        ([[1, 2, 3, 4], [1]], [0, 1], {}, "rectangular"),
+        (X, Y, {"sample_weight": -np.ones(200)}, "negative"),
+        (X, Y, {"epochs": 1.5}, "epochs"),
+        (X, Y, {"batch_size": 0}, "batch_size"),
+        (X, Y, {"optimizer": "adan"}, "adam"),
+        (X, Y, {"dropout": 1}, "dropout"),
+        (X, Y, {"learning_rate": float("nan")}, "learning_rate"),
+        (X, Y, {"patience": 3}, "validation"),
+        (X, Y, {"validation": 5}, "validation"),
+        (X, Y, {"schedule": "cosine"}, "needs epochs"),
+        (X, Y, {"threads": 0}, "threads"),
+        (X, X[:, :3], {"loss": "cross-entropy"}, "identity"),
+    ],
+)
+def test_a_bad_fit_names_its_cause_and_changes_nothing(x, y, options, cause):
+    net = small()
+    with pytest.raises((DataError, SettingError), match=cause):
+        net.fit(x, y, **options)
+    assert_same_weights(net.weights, small().weights)
+    assert net.output == "relu"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"layers": [2]}, {"layers": [2, 0]}, {"layers": 3}, {"layers": [10**6] * 2}, {"activation": "swish"},
+     {"precision": "int8"}, {"output": "softmax"}, {"seed": -1}, {"dtype": np.int32}],
+)  # fmt: skip
+def test_a_bad_network_is_refused(arguments):
+    with pytest.raises(SettingError):
+        NeuralNetwork(**{"layers": [2, 1], **arguments})
+
+
+def test_targets_out_of_the_outputs_reach_are_refused():
+    with pytest.raises(DataError, match="sigmoid output cannot"):
+        NeuralNetwork([2, 2, 1], output="sigmoid").fit(XOR_X, 2 * XOR_Y - 1)
+
+
+def test_weights_of_the_wrong_shape_are_refused():
+    net = NeuralNetwork([2, 1])
+    with pytest.raises(DataError, match=r"\(3, 1\), with the bias row first"):
+        net.weights = [np.ones((2, 1))]
+    net.weights[0][0] = np.nan
+    with pytest.raises(DataError, match="missing or infinite"):
+        net.predict(XOR_X)
