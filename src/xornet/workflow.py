@@ -69,13 +69,14 @@ class Job:
         )
         examples, self._test_rows = self._split(Examples.checked(x, y, x.shape[1], outputs))
         self.training_rows = len(examples.rows)
+        # Rows with several axes and negative values are measurements, each with a scale of its own.
+        self._image_shape = dataset.image_shape if x[examples.sample(1000)].min() >= 0 else ()
         share = None if self.is_truth_table else recipes.validation_share(len(examples.rows))
         examples, validation = self._scaled(examples).with_validation(share, random)
         settings = Settings()
         if not self.is_truth_table:
-            is_classification = interface.task == "classification"
             settings = recipes.recipe(
-                self.architecture, len(examples.rows), bool(dataset.image_shape), is_classification
+                self.architecture, len(examples.rows), self._image_shape, interface.task
             )
         given = {
             name: getattr(options, name)
@@ -107,7 +108,7 @@ class Job:
         if self.is_truth_table:
             return scaling.conditioned(examples, self.architecture)
         rows = examples.sample(scaling.SAMPLE_ROWS)
-        x_scaling = (scaling.pixel_scaling if self.dataset.image_shape else scaling.standardiser)(
+        x_scaling = (scaling.pixel_scaling if self._image_shape else scaling.standardiser)(
             examples.x[rows]
         )
         y_scaling = (

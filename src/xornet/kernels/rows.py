@@ -11,11 +11,31 @@ from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
+from xornet.kernels.noise import random_word
 
 READABLE_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
 """Data of these types is read where it lies. Each more would be one more kernel to compile."""
 LOOK_AHEAD = 4
 """An `order` is read this far past a batch's end, to fetch rows before they are needed."""
+
+
+class Jitter(NamedTuple):
+    """Moves each image by up to a pixel each way, by reading it from a little before or after.
+
+    What comes in at an edge is a line of the image's other side or of its neighbour: mere noise.
+    """
+
+    seed: Count
+    down: Count
+    across: Count
+    images: Count
+
+    def offset(self, image: Any) -> Any:
+        word = random_word(self.seed, image + self.images)
+        # Two bits less one give −1, 0, 0 or +1.
+        down, across = (((word >> at) & 1) + ((word >> at + 1) & 1) - 1 for at in (0, 2))
+        has_neighbours = (image > 0) & (image < self.images - 1)
+        return where(has_neighbours, down * self.down + across * self.across, 0)
 
 
 class Source(NamedTuple):
@@ -26,9 +46,12 @@ class Source(NamedTuple):
     order: Memory = None
     scaling: Memory = None
     """Float64 offsets, over the factors that follow them. Both are padded to whole vectors."""
+    jitter: Jitter | None = None
 
     def row(self, index: Any) -> Any:
-        return self.data + (index if self.order is None else self.order[index]) * self.columns
+        number = index if self.order is None else self.order[index]
+        start = self.data + number * self.columns
+        return start + self.jitter.offset(number) if self.jitter else start
 
     def prefetch(self, index: Any, column: Any) -> None:
         if self.order is not None:

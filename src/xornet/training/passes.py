@@ -90,7 +90,7 @@ class Passes:
     def _cost(self, values_a_row: int, instructions: float = 1) -> int:
         return int(self._batch_size * values_a_row * instructions) // self._vector.lanes + 1
 
-    def load(self, examples: Examples) -> list[Step]:
+    def load(self, examples: Examples, jitter: bool = False) -> list[Step]:
         """The arrays' addresses come from the cursor; only their types and scalings are fixed."""
 
         def source(word: int, array: Array, scaling: Scaling | None = None) -> rows.Source:
@@ -106,9 +106,13 @@ class Passes:
             call = rows.load_rows(self._vector, found, target, self._rows, self.fault)
             return Step(call, self._cost(found.columns, 4))
 
-        steps = [
-            copy(source(epochs.INPUTS, examples.x, examples.x_scaling), self._activations[0][:, 1:])
-        ]
+        inputs = source(epochs.INPUTS, examples.x, examples.x_scaling)
+        if jitter and self._settings.pixel_strides:
+            seed = Variable(self._cursor, epochs.BATCH_SEED)
+            inputs = inputs._replace(
+                jitter=rows.Jitter(seed, *self._settings.pixel_strides, len(examples.x))
+            )
+        steps = [copy(inputs, self._activations[0][:, 1:])]
         targets = source(epochs.TARGETS, examples.y, examples.y_scaling)
         if examples.has_classes:
             call = rows.load_one_hot(

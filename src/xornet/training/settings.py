@@ -27,7 +27,7 @@ SCHEDULES: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class Settings:
-    """`NeuralNetwork.fit` documents the fields. None leaves one to be chosen."""
+    """`NeuralNetwork.fit` documents most fields. None leaves one to be chosen."""
 
     epochs: int | None = None
     batch_size: int | None = None
@@ -42,6 +42,9 @@ class Settings:
     shuffle: bool = True
     patience: int | None = None
     monitor: str = "loss"
+    """What picks the best epoch: the validation "loss", or the share of wrong rows, "error"."""
+    pixel_strides: tuple[int, int] | None = None
+    """If the rows are images to be moved a little at random: the values in a line, and in a pixel."""
     threads: int | None = None
 
     def __post_init__(self) -> None:

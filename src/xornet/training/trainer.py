@@ -56,7 +56,14 @@ class Trainer:
             passes.backward(coefficients),
         )
         self._step = Program(
-            [begin, *passes.load(examples), *self._binarise, *forward, self._score, *backward]
+            [
+                begin,
+                *passes.load(examples, jitter=True),
+                *self._binarise,
+                *forward,
+                self._score,
+                *backward,
+            ]
         )
         self.epoch_cost = _cost(self._step) * self.batches_an_epoch
         self._assessing: dict[Examples, Program] = {}

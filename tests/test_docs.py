@@ -1,0 +1,31 @@
+import re
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(compile("\n".join(examples(page)), page.name, "exec"), names)
+    assert "xornet" in names
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(
+        r"^python3 .*pytest.*$", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE
+    )
+    assert command in (ROOT / ".ci" / "run").read_text(encoding="utf-8")
