@@ -7,8 +7,7 @@ from timing import print_header, print_row, print_setting, print_target, race, u
 use_cpus(2)
 
 import numpy as np  # noqa: E402
-import onnxruntime  # noqa: E402
-from onnx import TensorProto, helper, numpy_helper  # noqa: E402
+import peers  # noqa: E402
 
 import xornet  # noqa: E402
 from xornet.graph.file import to_bytes  # noqa: E402
@@ -31,29 +30,6 @@ CASES = [
 ]
 
 
-def session(model_bytes, threads):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    return onnxruntime.InferenceSession(model_bytes, options, ["CPUExecutionProvider"])
-
-
-def as_onnx(weights):
-    nodes, constants, value = [], [], "x"
-    for index, matrix in enumerate(weights):
-        constants += map(
-            numpy_helper.from_array, (matrix[1:], matrix[0]), (f"w{index}", f"b{index}")
-        )
-        nodes.append(helper.make_node("Gemm", [value, f"w{index}", f"b{index}"], [f"z{index}"]))
-        value, operator = ("y", "Softmax") if matrix is weights[-1] else (f"a{index}", "Relu")
-        nodes.append(helper.make_node(operator, [f"z{index}"], [value]))
-    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [None, len(weights[0]) - 1])
-    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
-    graph = helper.make_graph(nodes, "mlp", [x], [y], constants)
-    return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
-    ).SerializeToString()
-
-
 def network(sizes, precision):
     return xornet.NeuralNetwork(sizes, "relu", output="softmax", precision=precision, seed=0)
 
@@ -68,10 +44,10 @@ def main():
         x = np.random.default_rng(0).random((rows, sizes[0]), np.float32)
         plain, model = network(sizes, "float"), network(sizes, precision).model
         peer, model.threads = (
-            partial(session(as_onnx(plain.weights), threads).run, ["y"], {"x": x}),
+            peers.run_onnxruntime(peers.as_onnx(plain.model.graph), x, threads),
             threads,
         )
-        np.testing.assert_allclose(peer()[0], plain.predict(x), atol=1e-5)
+        np.testing.assert_allclose(peer(), plain.predict(x), atol=1e-5)
         assert np.isclose(model.run(x), model.graph.forward(x), atol=1e-5).all(axis=1).mean() > 0.95
         # Idle threads of both sides spin for a while, and must not run into the other's burst.
         ours, theirs = race(

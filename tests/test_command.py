@@ -83,7 +83,7 @@ def test_only_a_finished_run_with_a_name_replaces_a_file(command, tmp_path):
         ("train xor --hidden 99999,99999", 1, "weights"),
         ("train xor --precision half", 2, "binary-weight"),
         ("train xor --task regression", 1, "truth table"),
-        ("train .", 1, "no train images"),
+        ("train .", 1, "neither IDX files"),
         ("show absent", 1, "Cannot load"),
         ("eval d.npz xor", 1, "not a safetensors"),
         ("predict m d.npz", 1, "takes rows of shape (2,)"),

@@ -7,7 +7,7 @@ from support import SHARED, blobs, idx_bytes, needs_shared, write_idx_folder
 
 import xornet
 from xornet import DataError
-from xornet.data.sources import open_data
+from xornet.data.sources import open_for_model, open_for_training
 from xornet.data.targets import encode_targets
 
 IMAGES = "train-images-idx3-ubyte.gz"
@@ -24,12 +24,12 @@ def folder(tmp_path):
      "train-images-idx3-ubyte/train-images.idx3-ubyte"],
 )  # fmt: skip
 def test_idx_files_as_people_unpack_them(folder, name):
-    expected, content = open_data(folder, True).x, gzip.decompress((folder / IMAGES).read_bytes())
+    expected, content = open_for_training(folder).x, gzip.decompress((folder / IMAGES).read_bytes())
     (folder / IMAGES).unlink()
     (folder / name).parent.mkdir(exist_ok=True)
     (folder / name).write_bytes(content)
     (folder / f"._{IMAGES}").write_bytes(b"macOS")
-    np.testing.assert_array_equal(open_data(folder, True).x, expected)
+    np.testing.assert_array_equal(open_for_training(folder).x, expected)
 
 
 @pytest.mark.parametrize(
@@ -49,12 +49,12 @@ def test_idx_files_as_people_unpack_them(folder, name):
 def test_a_bad_idx_file_names_its_fault(folder, content, cause):
     (folder / IMAGES).write_bytes(content)
     with pytest.raises(DataError, match=cause):
-        open_data(folder, True)
+        open_for_training(folder)
 
 
 @needs_shared
 def test_mnist_is_read_whole():
-    mnist = open_data(SHARED / "images" / "mnist", True)
+    mnist = open_for_training(SHARED / "images" / "mnist")
     assert (mnist.x.shape, mnist.test.x.shape) == ((60_000, 28, 28), (10_000, 28, 28))
     assert mnist.y[:5].tolist() == [5, 0, 4, 1, 9]
 
@@ -62,10 +62,8 @@ def test_mnist_is_read_whole():
 def test_an_archive_may_bring_its_own_test_rows(tmp_path):
     x, y = blobs()
     np.savez(tmp_path / "d.npz", X_train=x[:150], y_train=y[:150], X_test=x[150:], y_test=y[150:])
-    assert [len(open_data(tmp_path / "d.npz", training).x) for training in (True, False)] == [
-        150,
-        50,
-    ]
+    assert len(open_for_training(tmp_path / "d.npz").x) == 150
+    assert len(open_for_model([tmp_path / "d.npz"], ()).x) == 50
 
 
 @pytest.mark.parametrize(
@@ -97,7 +95,7 @@ def test_a_damaged_archive_is_read_or_refused(tmp_path):
             )
         )
         try:
-            open_data(path, True)
+            open_for_training(path)
         except DataError:
             refused += 1
     assert refused > 300

@@ -7,6 +7,7 @@ from xornet.errors import (
     DataError,
     DivergedError,
     LearningWarning,
+    MissingExtraError,
     ModelError,
     OutputError,
     SettingError,
@@ -16,6 +17,7 @@ from xornet.errors import (
 if TYPE_CHECKING:
     from xornet.model import Model, load
     from xornet.network import NeuralNetwork
+    from xornet.torch.conversion import from_torch as from_torch
     from xornet.workflow import train
 
 __version__ = "0.1.0"
@@ -23,6 +25,7 @@ __all__ = [
     "DataError",
     "DivergedError",
     "LearningWarning",
+    "MissingExtraError",
     "Model",
     "ModelError",
     "NeuralNetwork",
@@ -34,10 +37,18 @@ __all__ = [
 ]
 
 # These load NumPy and LLVM, so they are imported at first use.
-_HOMES = {"Model": "model", "load": "model", "NeuralNetwork": "network", "train": "workflow"}
+_HOMES = {
+    "Model": "model",
+    "load": "model",
+    "NeuralNetwork": "network",
+    "train": "workflow",
+    "from_torch": "torch.conversion",
+}
 
 
 def __getattr__(name: str) -> object:
+    if name == "torch":
+        return importlib.import_module("xornet.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'xornet' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"xornet.{_HOMES[name]}"), name)
@@ -45,4 +56,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_HOMES})

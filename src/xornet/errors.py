@@ -21,6 +21,10 @@ class OutputError(XornetError, OSError):
     """A file that cannot be written."""
 
 
+class MissingExtraError(XornetError, ImportError):
+    """An optional dependency that is not installed."""
+
+
 class DivergedError(XornetError, ArithmeticError):
     """Training blew up. The network keeps the weights that it had before."""
 

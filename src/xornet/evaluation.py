@@ -13,10 +13,13 @@ Scores = dict[str, float | None]
 
 def score(model: Model, x: Array, y: Array) -> Scores:
     """`rows`, then `accuracy`, or `rmse` and `r2`. A row with several outputs is right if all are."""
-    task, predicted = model.interface.task, model.predict(x)
+    task, labels, predicted = model.interface.task, model.interface.labels, model.predict(x)
     if task == "classification":
         y = plain_targets(y)
-        _check_labels(model, y)
+        if (y.dtype.kind == "U") != (predicted.dtype.kind == "U"):
+            # A folder named 7 holds the class 7.
+            y, predicted, labels = y.astype(str), predicted.astype(str), tuple(map(str, labels))
+        _check_labels(task, labels, y)
     else:
         check_finite(as_numbers(y, "y"), "y")
     if y.shape != predicted.shape:
@@ -34,18 +37,16 @@ def score(model: Model, x: Array, y: Array) -> Scores:
             "r2": 1 - squares / spread if spread else None,
         }
     if task == "logic":
-        _check_labels(model, y)
+        _check_labels(task, labels, y)
     return {
         "rows": len(y),
         "accuracy": float((predicted == y).reshape(len(y), -1).all(axis=1).mean()),
     }
 
 
-def _check_labels(model: Model, y: Array) -> None:
-    found, known = np.unique(y).tolist(), model.interface.labels
-    if set(found).isdisjoint(known) or (
-        model.interface.task == "logic" and not set(found) <= set(known)
-    ):
+def _check_labels(task: str, known: tuple[object, ...], y: Array) -> None:
+    found = np.unique(y).tolist()
+    if set(found).isdisjoint(known) or (task == "logic" and not set(found) <= set(known)):
         raise DataError(
             f"The targets, such as {found[:3]}, are not the model's labels, such as {list(known[:3])}."
         )

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from xornet.data.arrays import as_rows
 from xornet.engine.engine import Engine
-from xornet.engine.packing import remarks
+from xornet.engine.packing import plan
 from xornet.errors import SettingError
+from xornet.extras import require_extra
 from xornet.graph import file
 from xornet.graph.folding import fold
 from xornet.graph.graph import Graph
@@ -92,7 +93,9 @@ class Model:
 
     def summary(self) -> str:
         """A table of the layers: precision, bytes, operations, and whether each runs packed."""
-        return summarise(self.graph, remarks(self.graph))
+        return summarise(
+            self.graph, {value: packed.remark for value, packed in plan(self.graph).items()}
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""
@@ -108,5 +111,10 @@ class Model:
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Open a saved model. Nothing in the file is executed."""
+    """Open a saved model, or import an `.onnx` file. Nothing in the file is executed."""
+    if os.fspath(path).lower().endswith(".onnx"):
+        require_extra("onnx", "Reading ONNX files")
+        from xornet.onnx.importer import read
+
+        return Model(*read(path), threads)
     return Model(*file.read(path), threads)

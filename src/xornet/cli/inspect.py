@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from xornet.cli.inputs import Range, open_both, pixels_option
 from xornet.cli.output import describe
 from xornet.cli.train import threads_option
 
@@ -23,23 +24,24 @@ def _as_text(cell: str) -> str:
 
 @click.command()
 @click.argument("model_file", metavar="MODEL")
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.option("--probabilities", is_flag=True, help="Add each class's probability.")
+@pixels_option
 @threads_option
-def predict(model_file: str, data: str, probabilities: bool, threads: int | None) -> None:
-    """Print a CSV with MODEL's prediction for each row of DATA.
+def predict(
+    model_file: str,
+    data: tuple[str, ...],
+    probabilities: bool,
+    pixels: Range | None,
+    threads: int | None,
+) -> None:
+    """Print a CSV with MODEL's prediction for each row of DATA, or for each image file.
 
     Where DATA has test rows, as IDX folders and the built-in sets do, it takes those.
     """
     import numpy as np
 
-    from xornet.data.arrays import as_rows, check_finite
-    from xornet.data.sources import open_data
-    from xornet.model import load
-
-    model, dataset = load(model_file, threads=threads), open_data(data, for_training=False)
-    x = as_rows(dataset.x, model.graph.input_size, dataset.name, model.interface.image_shape)
-    check_finite(x, dataset.name)
+    model, dataset, x = open_both(model_file, data, pixels, threads)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for start in range(0, len(x), _ROWS_AT_ONCE):
         rows = x[start : start + _ROWS_AT_ONCE]
@@ -49,6 +51,11 @@ def predict(model_file: str, data: str, probabilities: bool, threads: int | None
             names = model.interface.labels if len(header) == 1 else range(1, len(header) + 1)
             header += [f"probability_{name}" for name in names]
             cells = np.hstack([cells, model.predict_proba(rows).astype(str)])
+        if dataset.row_names:
+            header.append("file")
+            cells = np.column_stack(
+                [cells, [_as_text(name) for name in dataset.row_names[start : start + len(rows)]]]
+            )
         if start == 0:
             writer.writerow(header)
         writer.writerows([_as_text(first), *rest] for first, *rest in cells.tolist())
@@ -59,18 +66,19 @@ def predict(model_file: str, data: str, probabilities: bool, threads: int | None
 @click.argument("model_file", metavar="MODEL")
 @click.argument("data")
 @click.option("--json", "as_json", is_flag=True, help="Keys: rows, and accuracy or rmse and r2.")
+@pixels_option
 @threads_option
-def evaluate(model_file: str, data: str, as_json: bool, threads: int | None) -> None:
+def evaluate(
+    model_file: str, data: str, as_json: bool, pixels: Range | None, threads: int | None
+) -> None:
     """Score MODEL on DATA.
 
     Where DATA has test rows, as IDX folders and the built-in sets do, it takes those.
     """
-    from xornet.data.sources import open_data
     from xornet.evaluation import score
-    from xornet.model import load
 
-    model, dataset = load(model_file, threads=threads), open_data(data, for_training=False)
-    scores = score(model, dataset.x, dataset.targets)
+    model, dataset, x = open_both(model_file, [data], pixels, threads)
+    scores = score(model, x, dataset.targets)
     click.echo(json.dumps(scores) if as_json else f"{describe(scores)} on {scores['rows']:,} rows")
 
 

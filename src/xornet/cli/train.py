@@ -17,7 +17,7 @@ from xornet.text import aligned
 
 if TYPE_CHECKING:
     from xornet.model import Model
-    from xornet.workflow import Job
+    from xornet.workflow.job import Job
 
 _MOST_PRINTED_ROWS = 64
 threads_option = click.option(
@@ -44,6 +44,11 @@ def _choice(*names: str) -> click.Choice[str]:
 @click.argument("data")
 @click.option("--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none.")
 @click.option(
+    "--arch",
+    type=_choice("convnet", "vgg-small", "bireal18"),
+    help="A convolutional network, trained in PyTorch.",
+)
+@click.option(
     "--precision",
     type=_choice("float", "binary-weight", "xnor"),
     default="float",
@@ -62,6 +67,7 @@ def _choice(*names: str) -> click.Choice[str]:
 @click.option("--epochs", type=click.IntRange(1), metavar="N", help="Passes over the data.")
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows in each step.")
 @click.option("--learning-rate", type=float, metavar="RATE", help="Adam's rate at the start.")
+@click.option("--image-size", type=click.IntRange(1), metavar="N", help="Scale image files to N×N.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Default: 0.")
 @threads_option
 @click.option(
@@ -70,38 +76,50 @@ def _choice(*names: str) -> click.Choice[str]:
 def train(data: str, output: Path | None, **options: Any) -> int:
     """Train a network on DATA, score it and save it.
 
-    DATA is an .npz file with x and y, a folder of IDX files as MNIST's, or a built-in set: xor, xnor,
-    and, nand, or, nor, not, spiral, circles, moons or digits. Options left out are chosen from it.
+    DATA is an .npz file with x and y, a folder of IDX files as MNIST's, a folder with a sub-folder of
+    images for each class, or a built-in set: xor, xnor, and, nand, or, nor, not, spiral, circles,
+    moons or digits. Options left out are chosen from it.
     """
     target = output or Path(f"{Path(os.path.abspath(data)).stem or 'model'}.safetensors")
-    check_writable(output or _free_name(target))
+    # Of the processes that torchrun starts, only the first reports and saves.
+    is_leader = os.environ.get("RANK", "0") == "0"
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not options["arch"]:
+        raise click.UsageError(
+            "Only --arch networks train across processes; dense ones use threads."
+        )
+    if is_leader:
+        check_writable(output or _free_name(target))
     if output and output.exists() and Path(data).exists() and output.samefile(data):
         raise click.UsageError(f"Saving to {output} would overwrite the data.")
 
-    from xornet.data.sources import open_data
-    from xornet.workflow import Job, Options
+    from xornet import workflow
+    from xornet.workflow.job import Options
 
     with closing(ProgressReport()) as report:
-        job = Job(open_data(data, for_training=True), Options(**options), report)
-        remark(f"Training {job.architecture.name} ({options['precision']}) for {_purpose(job)}.")
+        job = workflow.start(data, Options(**options), report if is_leader else None, target)
+        if not is_leader:
+            job.run()
+            return 0
+        remark(f"Training {job.network_name} ({options['precision']}) for {_purpose(job)}.")
         start = time.perf_counter()
         try:
-            job.fit.run()
+            job.run()
             report.close()
-            seconds, model = time.perf_counter() - start, job.model()
-            remark(_account(job, seconds))
+            remark(_account(job, time.perf_counter() - start))
+            model = job.model()
             is_right = _print_result(job, model)
         except KeyboardInterrupt:
             report.close()
-            if job.fit.trainer.has_stepped:
+            if job.has_stepped:
                 remark("Interrupted; keeping the best model so far.")
                 _save(job.model(), _free_name(target.with_stem(f"{target.stem}-interrupted")))
             return INTERRUPTED
     if not is_right:
         raise click.ClickException(
-            job.fit.history.diagnosis or "The table was not learned: train for longer."
+            job.history.diagnosis or "The table was not learned: train for longer."
         )
     _save(model, output or _free_name(target))
+    job.finish()
     return 0
 
 
@@ -116,7 +134,7 @@ def _save(model: Model, path: Path) -> None:
 
 
 def _purpose(job: Job) -> str:
-    interface, rows = job.interface, f"{job.training_rows:,} rows"
+    interface, rows = job.interface, f"{len(job.examples.rows):,} rows"
     if job.is_truth_table:
         return f"a truth table of {rows}"
     kind = (
@@ -128,7 +146,7 @@ def _purpose(job: Job) -> str:
 
 
 def _account(job: Job, seconds: float) -> str:
-    history = job.fit.history
+    history = job.history
     text = f"Trained {len(history.loss):,} epochs in {seconds:.3g} s"
     if history.restarts:
         text += f", after {history.restarts} restart{'s' * (history.restarts > 1)}"

@@ -43,16 +43,28 @@ def readable(array: Array) -> Array:
 def as_rows(values: ArrayLike, size: Size, name: str = "x", image_shape: Size = ()) -> Array:
     """A readable array (rows, inputs), from rows that are flat, or have `size` or `image_shape`.
 
-    Axes of length 1 do not count, and one row may come without the batch axis.
+    Axes of length 1 do not count, and one row may come without the batch axis. Images whose
+    channels are last may come with them first.
     """
     array, inputs = as_numbers(values, name), math.prod(size)
     shapes = [_squeezed(shape) for shape in ((inputs,), size, image_shape) if shape]
+    if (
+        len(image_shape) == 3
+        and array.shape[1:] == (image_shape[2], *image_shape[:2]) != image_shape
+    ):
+        array = np.moveaxis(array, 1, -1)
     is_batch = array.ndim > 0 and _squeezed(array.shape[1:]) in shapes
     if not is_batch and array.shape not in ((inputs,), size, image_shape or size):
         expected = " or ".join(dict.fromkeys(str(s) for s in ((inputs,), size, image_shape) if s))
         found = f"rows of shape {array.shape[1:]}" if array.ndim > 1 else f"shape {array.shape}"
         raise DataError(f"{name} has {found}, but the network takes rows of shape {expected}.")
     return readable(array).reshape(-1, inputs)
+
+
+def channels_last(images: Array) -> Array:
+    """A batch of images with channels first, known by there being few of them, turned round."""
+    is_planar = images.ndim == 4 and images.shape[1] <= 4 < images.shape[3]
+    return np.moveaxis(images, 1, -1) if is_planar else images
 
 
 def _squeezed(shape: Size) -> Size:

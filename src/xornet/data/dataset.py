@@ -20,6 +20,8 @@ class Dataset:
     is_truth_table: bool = False
     input_names: tuple[str, ...] = ()
     output_names: tuple[str, ...] = ()
+    row_names: tuple[str, ...] = ()
+    """For image files, their paths."""
 
     def __post_init__(self) -> None:
         if self.x.ndim == 0 or self.x.size == 0:
@@ -43,7 +45,9 @@ class Dataset:
     @property
     def targets(self) -> Array:
         if self.y is None:
-            raise DataError(f"{self.name} has no targets: it needs an array named y.")
+            raise DataError(
+                f"{self.name} has no targets: an array named y, or sub-folders of images by class."
+            )
         return self.y[:, 0] if self.y.shape[1:] == (1,) else self.y
 
 

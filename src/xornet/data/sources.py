@@ -1,42 +1,83 @@
-"""From what a user names as data to its reader."""
+"""From what a user names as data to its reader.
+
+A built-in name wins over a file of that name, which can be given as `./name`.
+"""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from xornet.data import builtin
+from xornet.data import builtin, idx, npz
 from xornet.data.dataset import Dataset
 from xornet.errors import DataError
+from xornet.graph.layers import Size
 
 Source = str | os.PathLike[str]
 
 
-def open_data(source: Source, for_training: bool) -> Dataset:
-    """A source's training rows, with any test rows attached; otherwise its test rows, or all it has.
+def open_for_training(source: Source, image_side: int = 32, is_fixed: bool = False) -> Dataset:
+    """The training rows, with any test rows attached. `image_side` is for image files."""
+    with _reading(source):
+        if dataset := _arrays(source, for_training=True):
+            return dataset
+        if not Path(source).is_dir():
+            raise _unknown_kind(source)
+        from xornet.data import images
 
-    A built-in name wins over a file of that name, which can be given as `./name`.
-    """
+        return images.read_folder(Path(source), None, image_side, is_fixed)
+
+
+def open_for_model(sources: Sequence[Source], image_shape: Size) -> Dataset:
+    """A source's test rows, or all that it has. Several sources must be image files."""
+    with _reading(sources[0]):
+        if len(sources) == 1 and (dataset := _arrays(sources[0], for_training=False)):
+            return dataset
+        from xornet.data import images
+
+        paths = [Path(source) for source in sources]
+        is_folder = len(paths) == 1 and paths[0].is_dir()
+        for path in () if is_folder else paths:
+            if path.suffix.lower() not in images.SUFFIXES:
+                raise (
+                    _unknown_kind(path)
+                    if len(paths) == 1
+                    else DataError(f"{path} is not an image file.")
+                )
+        if not image_shape:
+            raise DataError(f"The model was not trained on images, so it cannot take {sources[0]}.")
+        if is_folder:
+            return images.read_folder(paths[0], image_shape)
+        names = tuple(map(str, sources))
+        return Dataset(names[0], images.read_images(paths, image_shape), None, row_names=names)
+
+
+def _arrays(source: Source, for_training: bool) -> Dataset | None:
     if isinstance(source, str) and source.lower() in builtin.NAMES:
         dataset = builtin.builtin(source.lower())
         return dataset if for_training else dataset.test or dataset
     if not isinstance(source, str | os.PathLike):
         raise DataError(f"The data must be a path or a built-in name, not {type(source).__name__}.")
     path = Path(source)
+    if not path.exists():
+        raise DataError(
+            f"{source} is not a file, a folder or a built-in set ({', '.join(builtin.NAMES)})."
+        )
+    if path.is_dir():
+        return idx.read_folder(path, for_training) if idx.find_files(path) else None
+    return npz.read_npz(path, for_training) if path.suffix.lower() == ".npz" else None
+
+
+def _unknown_kind(source: Source) -> DataError:
+    return DataError(
+        f"Cannot read {source}: xornet reads .npz files, and folders of IDX files or images."
+    )
+
+
+@contextmanager
+def _reading(source: Source) -> Iterator[None]:
     try:
-        if path.is_dir():
-            from xornet.data.idx import read_folder
-
-            return read_folder(path, for_training)
-        if not path.exists():
-            raise DataError(
-                f"{source} is not a file, a folder or a built-in set ({', '.join(builtin.NAMES)})."
-            )
-        if path.suffix.lower() != ".npz":
-            raise DataError(
-                f"Cannot read {source}: xornet reads .npz files and folders of IDX files."
-            )
-        from xornet.data.npz import read_npz
-
-        return read_npz(path, for_training)
+        yield
     except OSError as error:
         raise DataError(
             f"Cannot read {error.filename or source}: {error.strerror or error}."

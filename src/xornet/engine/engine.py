@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xornet.engine.packing import pack
+from xornet.engine.packing import plan
 from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
 from xornet.graph.graph import Graph
@@ -48,7 +48,7 @@ class _Runner:
 class Engine:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._packed = {v: pack(graph, v) for v in range(len(graph.sizes)) if graph.precision(v)}
+        self._packed = plan(graph)
         self._dtype, self._output_size = np.dtype(graph.dtype), graph.sizes[-1]
         widest = max(math.prod(size) for size in graph.sizes)
         self._capacity = min(max(_PIECE_VALUES // widest, 1), _PIECE_ROWS)

@@ -1,50 +1,133 @@
 """How each layer with weights is run, and its weights packed for that."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from xornet.engine.layouts import as_image, origin_of
+from xornet.engine.walks import Geometry
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Array, Weighted
+from xornet.graph.layers import Activation, Array, Weighted
+from xornet.graph.spatial import Conv, Window
 from xornet.kernels import methods
+from xornet.kernels.channelwise import Depthwise, channelwise_method
+from xornet.kernels.jit.memory import round_up
 from xornet.kernels.jit.target import TARGET
-from xornet.kernels.methods import Method
+
+_WIDENING_GAIN = 0.85
+"""Widening costs a pass of its own, so it must cut the steps to this share."""
 
 
-@dataclass(frozen=True)
 class Packed:
-    method: Method
-    panels: Array
+    """A layer with weights, as a convolution. A dense one has a window as large as its input."""
+
+    def __init__(self, graph: Graph, value: int) -> None:
+        layer, (self.source,) = graph.node(value)
+        assert isinstance(layer, Weighted)
+        self.layer, self.outputs, self._picks = layer, graph.sizes[value][0], None
+        if isinstance(layer, Conv):
+            self.size, self.window = graph.sizes[self.source], layer.window
+            self.groups, self._pad_value = layer.groups, layer.pad_value
+        else:
+            # Reading the input where it lies only takes the weights in another order.
+            origin, stored, self._picks = origin_of(graph, self.source)
+            self.source, self.size = origin, as_image(stored)
+            self.window, self.groups, self._pad_value = Window(self.size[1:]), 1, 0.0
+        self.is_depthwise = self.groups == self.size[0] == self.outputs > 1
+        self.groups = 1 if self.is_depthwise else self.groups
+        self.channels = 1 if self.is_depthwise else self.size[0] // self.groups
+        self.is_xnor = graph.precision(value) == "xnor" and not self.is_depthwise
+        self.method, self.remark = self._choose(graph, value)
+        self.pixel_bytes, self.read = -(-self.channels // 8), None
+        line_bits = 8 * self.pixel_bytes * self.window.kernel[1]
+        plain_steps = self.window.kernel[1] * self.method.steps(self.channels)
+        if (
+            self.is_xnor
+            and isinstance(layer, Conv)
+            and self.method.steps(line_bits) <= _WIDENING_GAIN * plain_steps
+        ):
+            window = self.window
+            lines = Window(
+                (window.kernel[0], 1),
+                (window.stride[0], 1),
+                window.dilation,
+                (window.pads[0], 0, window.pads[2], 0),
+            )
+            self.read = lines, (line_bits, self.size[1], window.output_sides(self.size)[1])
+
+    def _choose(self, graph: Graph, value: int) -> tuple[methods.Method, str]:
+        dtype, outputs = np.dtype(graph.dtype), self.outputs // self.groups
+        plain = methods.float_method(dtype, outputs)
+        if self.is_depthwise:
+            return channelwise_method(
+                Depthwise, dtype, outputs
+            ), "not packed: depthwise, one input a tap"
+        if not self.layer.is_binary:
+            return plain, "not packed: its weights are real"
+        if self.is_xnor:
+            terms = self.window.taps * round_up(self.channels, 8)
+            return methods.xnor_method(terms, outputs), f"packed: XOR and bit count ({TARGET.name})"
+        before, why = graph.layer(self.source), "real inputs"
+        if isinstance(before, Activation) and before.name == "signum":
+            why = "its Sign can give 0"
+        elif graph.holds_signs(self.source):
+            why = f"padded with {self._pad_value:g}"
+        method = methods.binary_weight_method(outputs)
+        if method.operand_type is None:
+            return plain, f"not packed: {why}, and look-ups need AVX2"
+        if self.channels == 1:
+            return plain, f"not packed: {why}, one a tap"
+        return method, f"packed weights, summed by look-up: {why}"
+
+    @property
+    def operand_channels(self) -> int:
+        return self.read[1][0] if self.read else self.channels
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry(self.window, self.size, self.read)
+
+    def _by_tap(self) -> Array:
+        weights = self.layer.by_tap()
+        if self._picks is not None:
+            weights = weights[:, np.argsort(self._picks.ravel())]
+        return weights.reshape(self.window.taps, self.channels, self.outputs)
+
+    @cached_property
+    def panels(self) -> list[Array]:
+        """For each group."""
+        weights = self._by_tap()
+        if self.read:
+            weights = np.pad(weights, ((0, 0), (0, 8 * self.pixel_bytes - self.channels), (0, 0)))
+            weights = weights.reshape(self.window.kernel[0], -1, self.outputs)
+        if self.method.operand_type is None and isinstance(self.layer, Conv):
+            weights = weights.astype(self.method.tiles.tall.dtype, copy=False)
+        return [self.method.pack(group) for group in np.split(weights, self.groups, axis=2)]
+
+    @cached_property
+    def constants(self) -> Array | None:
+        """(regions, outputs): what the padding adds and, for XNOR, the sum if no bit differs."""
+        inside = self.geometry.inside
+        if not self.is_xnor and not self._pad_value:
+            return None
+        tap_sums = self._by_tap().sum(axis=1, dtype=np.float64)
+        constants = self._pad_value * (~inside @ tap_sums)
+        if self.is_xnor:
+            is_read = inside
+            if self.read:
+                # A widened line is read whole, with zero bits, which stand for −1, as its padding.
+                lines = inside.reshape(len(inside), *self.window.kernel)
+                rows_inside = np.array([rows.inside for rows, _ in self.geometry.regions])
+                is_read = np.broadcast_to(rows_inside[:, :, None], lines.shape).reshape(
+                    inside.shape
+                )
+            constants += (
+                self.channels * is_read.sum(axis=1, keepdims=True) + (is_read & ~inside) @ tap_sums
+            )
+        return constants
 
 
-def method_for(graph: Graph, value: int) -> Method:
-    layer, outputs = graph.layer(value), graph.sizes[value][0]
-    assert isinstance(layer, Weighted)
-    match graph.precision(value):
-        case "xnor":
-            return methods.xnor_method(layer.weights.size // outputs, outputs)
-        case "binary-weight":
-            return methods.binary_weight_method(outputs)
-    return methods.float_method(np.dtype(graph.dtype), outputs)
-
-
-def pack(graph: Graph, value: int) -> Packed:
-    layer, method = graph.layer(value), method_for(graph, value)
-    assert isinstance(layer, Weighted)
-    return Packed(method, method.pack(layer.plain_weights()[None]))
-
-
-def remarks(graph: Graph) -> dict[int, str]:
-    """For each layer with weights: whether it runs packed, and if not, why."""
-    found = {}
-    for value in range(1, len(graph.sizes)):
-        match graph.precision(value):
-            case "xnor":
-                found[value] = f"packed: XOR and bit count ({TARGET.name})"
-            case "binary-weight" if method_for(graph, value).operand_type is None:
-                found[value] = "not packed: real inputs need AVX2, so a weight is a byte"
-            case "binary-weight":
-                found[value] = "packed: real inputs, so sums by table look-up"
-            case "float":
-                found[value] = "not packed: its weights are real"
-    return found
+def plan(graph: Graph) -> dict[int, Packed]:
+    return {
+        value: Packed(graph, value) for value in range(len(graph.sizes)) if graph.precision(value)
+    }

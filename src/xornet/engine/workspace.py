@@ -1,172 +1,225 @@
-"""One thread's buffers, and the program that takes a few rows of a batch through them."""
+"""One thread's program, which takes a few items of a batch through the graph."""
 
-import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from xornet.engine.buffers import Buffers
+from xornet.engine.fusion import Fusion, packed_flips
+from xornet.engine.layouts import pixels
 from xornet.engine.packing import Packed
-from xornet.engine.walks import dense_walk
-from xornet.graph import layers
+from xornet.engine.walks import Geometry
+from xornet.graph import layers, spatial, structure
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array
-from xornet.kernels import batches, stages
-from xornet.kernels.jit.calls import Variable
-from xornet.kernels.jit.memory import allocate, lanes_of, padded, round_up, tile_shape
-from xornet.kernels.jit.threads import Program, Step
-from xornet.kernels.methods import prepare_operand
-from xornet.kernels.product import product
-from xornet.kernels.rows import Source, load_rows, store_rows
+from xornet.kernels import channelwise, layout, stages
+from xornet.kernels.jit.memory import padded, round_up
+from xornet.kernels.jit.threads import Program
+from xornet.kernels.methods import Method, prepare_operand
+from xornet.kernels.product import Walk, product
 from xornet.kernels.softmax import softmax
 from xornet.kernels.stages import Stage
 
 
 class Workspace:
-    """Each layer with weights becomes one call, with the per-channel layers after it fused in."""
-
     def __init__(
-        self,
-        graph: Graph,
-        packed: Mapping[int, Packed],
-        source_type: np.dtype[np.generic],
-        capacity: int,
+        self, graph: Graph, packed: Mapping[int, Packed], source_type: np.dtype[Any], capacity: int
     ) -> None:
-        self._graph, self._packed, self._capacity = graph, packed, capacity
-        self._dtype = np.dtype(graph.dtype)
-        self._vector = tile_shape(self._dtype)
-        self._reals: dict[int, Array] = {}
-        self._bits: dict[int, Array] = {}
-        self._steps: list[Step] = []
-        self._done = {0}
-        self.piece = allocate([batches.JOB_WORDS], np.int64)
-        self._items = Variable(self.piece, batches.ITEMS)
-        self._load(source_type)
-        for value, (layer, (source,)) in enumerate(graph.nodes, 1):
-            if value in self._done:
+        self._graph = graph
+        self._buffers = buffers = Buffers(graph, source_type, capacity)
+        self._fusion = fusion = Fusion(buffers, packed)
+        for value, (layer, inputs) in enumerate(graph.nodes, 1):
+            if value in fusion.done or isinstance(layer, structure.Rearrangement):
                 continue
-            if isinstance(layer, layers.Weighted):
-                self._product(value, layer, source)
-            elif isinstance(layer, layers.Softmax):
-                self._softmax(value, source)
+            before = set(fusion.done)
+            if value in packed:
+                self._weighted(value, packed[value])
+            elif isinstance(layer, spatial.Pool):
+                self._pool(value, layer, inputs[0])
+            elif isinstance(layer, layers.PerChannel | structure.Pairwise):
+                self._pointwise(value, layer, inputs[0])
             else:
-                self._pointwise(value, source)
-        self._store()
-        self.program = Program(self._steps)
+                self._rowwise(value, layer, inputs)
+            fusion.done.add(value)
+            self._release_inputs(fusion.done - before)
+        buffers.store_output()
+        self.piece, self.program = buffers.piece, Program(buffers.steps)
 
-    def _channels(self, value: int) -> int:
-        return self._graph.sizes[value][0]
+    def _release_inputs(self, computed: set[int]) -> None:
+        """Rearrangements never count as done, and slices are views, so their sources are kept."""
+        graph = self._graph
+        for source in sorted({source for value in computed for source in graph.node(value).inputs}):
+            readers = graph.readers[source]
+            has_views = any(isinstance(graph.layer(reader), structure.Slice) for reader in readers)
+            if self._fusion.done.issuperset(readers) and not has_views:
+                self._buffers.release(source)
 
-    def _new_reals(self, value: int, width: int) -> Array:
-        # Room for the pointwise kernel's two vectors.
-        columns = round_up(width, 2 * self._vector.lanes)
-        self._reals[value] = allocate((self._capacity, columns), self._dtype)
-        return self._reals[value]
-
-    def _load(self, source_type: np.dtype[np.generic]) -> None:
-        columns, scaling = math.prod(self._graph.input_size), self._graph.scaling
-        target = self._new_reals(0, columns)
-        table = scaling and padded(
-            np.stack([scaling.offset, scaling.factor]), target.shape[1], np.float64
+    def _pointwise(self, value: int, layer: layers.Layer, source: int) -> None:
+        buffers, size = self._buffers, self._graph.sizes[value]
+        is_plain_input = (
+            source == 0 and buffers.source_type == buffers.dtype and not self._graph.scaling
         )
-        source = Source(Variable(self.piece, batches.INPUTS, source_type), columns, None, table)
-        fault = self.piece[batches.FAULT :]
-        call = load_rows(self._vector, source, target, self._items, fault)
-        self._steps.append(Step(call, columns // 4))
+        is_only_packed = isinstance(layer, layers.Threshold) and not self._fusion.wants_reals[value]
+        if is_plain_input and is_only_packed and pixels(size) > 1:
+            assert isinstance(layer, layers.Threshold)
+            bits = buffers.bits[value] = buffers.new_bits(pixels(size), size[0])
+            rule = (
+                np.ascontiguousarray(layer.level),
+                packed_flips(layer.flip, round_up(size[0], 32)).view(np.int32),
+            )
+            counts = buffers.count(), pixels(size), size[0]
+            call = layout.threshold_planes(
+                buffers.vector,
+                buffers.inputs(),
+                *rule,
+                bits.view(np.int32),
+                *counts,
+                buffers.fault(),
+            )
+            buffers.add(call, pixels(size) * size[0] / 3)
+            return
+        values = buffers.get(source)
+        fused = self._fusion.into(value, source, round_up(size[0], buffers.strip.columns))
+        buffers.pointwise(values, fused, pixels(size), size[0])
 
-    def _store(self) -> None:
-        last = len(self._graph.nodes)
-        target, columns = Variable(self.piece, batches.OUTPUTS, self._dtype), self._channels(last)
-        call = store_rows(self._vector, self._reals[last], target, 0, self._items, columns)
-        self._steps.append(Step(call, columns // 4))
+    def _rowwise(self, value: int, layer: layers.Layer, inputs: tuple[int, ...]) -> None:
+        buffers, size = self._buffers, self._graph.sizes[value]
+        sources = [buffers.get(source) for source in inputs]
+        if isinstance(layer, structure.Slice):
+            buffers.reals[value] = sources[0][:, layer.start : layer.stop]
+        elif isinstance(layer, layers.Softmax):
+            rows, target = buffers.count(pixels(size)), buffers.new_reals(value, size[0])
+            call = softmax(buffers.vector, layer.log, sources[0], target, rows, size[0])
+            buffers.add(call, pixels(size) * (40 + 2 * size[0]))
+        else:
+            # Each piece of a concatenation may overshoot, and the next one writes over that.
+            target, start = buffers.new_reals(value, size[0] + buffers.strip.columns), 0
+            for source, values in zip(inputs, sources, strict=True):
+                channels = self._graph.sizes[source][0]
+                buffers.pointwise(values, [stages.Store(target[:, start:])], pixels(size), channels)
+                start += channels
 
-    def _softmax(self, value: int, source: int) -> None:
-        columns = self._channels(value)
-        call = softmax(
-            self._vector, self._reals[source], self._new_reals(value, columns), self._items, columns
+    def _pool(self, value: int, layer: spatial.Pool, source: int) -> None:
+        buffers, fusion, size = self._buffers, self._fusion, self._graph.sizes[source]
+        margins = layer.counted_pads if isinstance(layer, spatial.AveragePool) else (0, 0, 0, 0)
+        geometry, an_item = (
+            Geometry(layer.window, size, None, margins),
+            pixels(self._graph.sizes[value]),
         )
-        self._steps.append(Step(call, 40 + 2 * columns))
-
-    def _pointwise(self, value: int, source: int) -> None:
-        shape = tile_shape(self._dtype, 1, 2 if lanes_of(self._dtype) < 8 else 1)
-        columns = self._channels(value)
-        chain = [value, *self._fusable_after(value)]
-        fused = self._stages(chain, value, round_up(columns, shape.columns))
-        call = stages.pointwise(shape, self._reals[source], tuple(fused), self._items, columns)
-        self._steps.append(Step(call, len(fused) * columns // 4))
-
-    def _product(self, value: int, layer: layers.Weighted, source: int) -> None:
-        method, panels = self._packed[value].method, self._packed[value].panels
-        channels, tall = self._channels(source), method.tiles.tall
-        is_xnor = self._graph.precision(value) == "xnor"
-        operand = (self._bits if is_xnor else self._reals)[source]
-        steps, width = method.steps(channels), len(panels) * tall.columns
-        if method.operand_type is not None:
-            inputs = operand
-            operand = allocate((self._capacity, steps * method.operand_a_step), method.operand_type)
-            call = prepare_operand(method, inputs, operand, self._items, channels)
-            self._steps.append(Step(call, 4 * steps))
-        terms = np.full((1, self._channels(value)), channels) if is_xnor else None
-        fused = self._stages(self._fusable_after(value), value, width, terms, layer.bias)
-        walk = dense_walk(method, operand, channels)
-        call = product(method, walk, panels, tuple(fused), self._items, len(panels))
-        self._steps.append(Step(call, int(method.cost * steps * width) // tall.lanes + 1))
-
-    def _fusable_after(self, value: int) -> list[int]:
-        graph, chain = self._graph, []
-        while len(graph.readers[value]) == 1 and not graph.holds_signs(value):
-            (value,) = graph.readers[value]
-            if not isinstance(graph.layer(value), layers.PerChannel):
-                break
-            chain.append(value)
-        return chain
-
-    def _stages(
-        self,
-        chain: list[int],
-        start: int,
-        width: int,
-        largest: Array | None = None,
-        bias: Array | None = None,
-    ) -> list[Stage]:
-        """From a tile of sums, or of mismatches if `largest` is given, to the chain's stored end."""
-        self._done.update(chain)
-        last = chain[-1] if chain else start
-        result: list[Stage] = []
-        first = self._graph.layer(chain[0]) if chain else None
-        if largest is not None and bias is None and isinstance(first, layers.Threshold):
-            # largest − 2·mismatches ≥ level, unless the mismatches reach this limit.
-            limits = np.floor((largest - first.level.astype(float)) / 2).clip(-1, 2**30) + 1
-            return self._signs(last, padded(limits, width, np.int32, 2**31 - 1), ~first.flip)
-        if largest is not None:
-            result.append(stages.FromMismatches(padded(largest, width, np.int32)))
-        if bias is not None:
-            result.append(stages.Shift(padded(bias[None], width, self._dtype)))
-        for value in chain:
-            match self._graph.layer(value):
-                case layers.Affine(scale, shift):
-                    result.append(
-                        stages.ScaleShift(*padded(np.stack([scale, shift]), width, self._dtype))
+        fused: list[Stage] = []
+        if fusion.works_on_bits(value):
+            method: Method = channelwise.ANY_BIT
+            operand, width = buffers.get_bits(source).view(np.int32), round_up(size[0], 64) // 32
+            reader = self._graph.readers[value][0]
+            if isinstance(flips := self._graph.layer(reader), layers.Threshold):
+                fused.append(stages.FlipBits(packed_flips(flips.flip, 32 * width).view(np.int32)))
+                fusion.done.add(value := reader)
+            buffers.bits[value] = buffers.new_bits(an_item, size[0])
+            fused.append(stages.Store(buffers.bits[value].view(np.int32)))
+        else:
+            kind = (
+                channelwise.Sum if isinstance(layer, spatial.AveragePool) else channelwise.Maximum
+            )
+            method = channelwise.channelwise_method(kind, buffers.dtype, size[0])
+            operand, width = buffers.get(source), round_up(size[0], method.tiles.tall.columns)
+            if isinstance(layer, spatial.AveragePool):
+                fused.append(
+                    stages.Scale(
+                        (1 / geometry.first_pixels(layer.divisors(size))).astype(buffers.dtype)
                     )
-                case layers.Activation(name):
-                    result.append(stages.Activate(name))
-                case layers.Threshold(level, flip):
-                    levels = padded(level[None], width, self._dtype, np.nan)
-                    return result + self._signs(last, levels, flip)
-        return [*result, stages.Store(self._new_reals(last, width))]
+                )
+            fused += fusion.after(value, width)
+        columns = method.tiles.tall.columns
+        no_weights = np.broadcast_to(
+            np.zeros(1, operand.dtype), (width // columns, layer.window.taps, 1)
+        )
+        walk = geometry.walk(method, operand, 1, buffers.capacity, columns)
+        self._multiply(method, walk, no_weights, fused, an_item)
 
-    def _signs(self, value: int, levels: Array, flip: Array) -> list[Stage]:
-        """Store a comparison's outcome as bits for XNOR layers, and as ±1 for any other reader."""
-        width = levels.shape[1]
-        result: list[Stage] = [stages.Compare(levels)]
-        takes_bits = [
-            self._graph.precision(reader) == "xnor" for reader in self._graph.readers[value]
-        ]
-        if any(takes_bits):
-            # The bytes past the last channel stay zero, and a method may read a word of them.
-            self._bits[value] = allocate((self._capacity, round_up(width, 64) // 8 + 8), np.uint8)
-            flips = np.packbits(padded(flip, width, bool), bitorder="little")
-            result.append(stages.StoreBits(self._bits[value], flips))
-        if not takes_bits or not all(takes_bits):
-            result.append(stages.ToSigns(padded(np.where(flip, -1, 1), width, self._dtype)))
-            result.append(stages.Store(self._new_reals(value, width)))
-        return result
+    def _weighted(self, value: int, packed: Packed) -> None:
+        buffers, fusion, method = self._buffers, self._fusion, packed.method
+        an_item, columns = pixels(self._graph.sizes[value]), method.tiles.tall.columns
+        width, outputs, bias = (
+            len(packed.panels[0]) * columns,
+            packed.outputs // packed.groups,
+            packed.layer.bias,
+        )
+        # Groups write their sums side by side, each over the overshoot of the one before.
+        sums = (
+            buffers.rows(an_item, packed.outputs + width, buffers.dtype)
+            if packed.groups > 1
+            else None
+        )
+        for group, panels in enumerate(packed.panels):
+            operand, steps = self._operand(packed, group), method.steps(packed.operand_channels)
+            walk = packed.geometry.walk(
+                method, operand, steps, buffers.capacity, columns * packed.is_depthwise
+            )
+            constants = packed.constants
+            constants = (
+                None if constants is None else constants[:, group * outputs : (group + 1) * outputs]
+            )
+            if constants is not None and packed.is_xnor and sums is None:
+                fused = fusion.after_mismatches(value, width, constants, bias)
+            else:
+                fused = fusion.shift(constants, width)
+                if constants is not None and packed.is_xnor:
+                    fused = [stages.FromMismatches(padded(constants, width, np.int32))]
+                if sums is None:
+                    fused += [*fusion.shift(bias, width), *fusion.after(value, width)]
+                else:
+                    fused.append(stages.Store(sums[:, group * outputs :]))
+            self._multiply(method, walk, panels, fused, an_item)
+        if sums is not None:
+            width = round_up(packed.outputs, buffers.strip.columns)
+            buffers.pointwise(
+                sums,
+                [*fusion.shift(bias, width), *fusion.after(value, width)],
+                an_item,
+                packed.outputs,
+            )
+
+    def _operand(self, packed: Packed, group: int) -> Array:
+        buffers, method, an_item = self._buffers, packed.method, pixels(packed.size)
+        if packed.is_xnor and packed.groups == 1:
+            values = buffers.get_bits(packed.source)
+        else:
+            is_dense = isinstance(packed.layer, layers.Dense)
+            values = (buffers.stored if is_dense else buffers.get)(packed.source)[
+                :, group * packed.channels :
+            ]
+            values = (
+                buffers.pack_signs(values, an_item, packed.channels) if packed.is_xnor else values
+            )
+        if packed.read:
+            values, an_item = self._widened(packed, values), pixels(packed.read[1])
+        if method.operand_type is None:
+            return values
+        steps = method.steps(packed.operand_channels)
+        operand = buffers.rows(an_item, steps * method.operand_a_step, method.operand_type)
+        call = prepare_operand(
+            method, values, operand, buffers.count(an_item), packed.operand_channels
+        )
+        buffers.add(call, 4 * steps * an_item)
+        return operand
+
+    def _widened(self, packed: Packed, bits: Array) -> Array:
+        buffers, window, (_, height, width) = self._buffers, packed.window, packed.size
+        positions = np.where(window.inside(packed.size, 1), window.positions(packed.size, 1), -1)
+        lines = buffers.new_bits(height * len(positions), packed.operand_channels)
+        shape = (width, len(positions)), window.kernel[1], packed.pixel_bytes
+        buffers.add(
+            layout.widen_bits(bits, positions, lines, buffers.count(height), *shape),
+            8 * height * positions.size,
+        )
+        return lines
+
+    def _multiply(
+        self, method: Method, walk: Walk, panels: Array, fused: list[Stage], an_item: int
+    ) -> None:
+        call = product(method, walk, panels, tuple(fused), self._buffers.count(), len(panels))
+        vectors = len(panels) * method.tiles.tall.vectors
+        self._buffers.add(
+            call, an_item * vectors * (method.cost * panels.shape[1] + 2 * len(fused))
+        )

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from xornet.graph.graph import Graph, Node
-from xornet.graph.layers import Activation, Affine, Array, BatchNorm, Layer, Threshold
+from xornet.graph.layers import Activation, Affine, Array, BatchNorm, Clip, Layer, PRelu, Threshold
+from xornet.graph.spatial import MaxPool
 
 _FAR = 2.0**60
 """Thresholds are sought within ± this. Scaling the type's largest numbers would overflow."""
@@ -14,26 +15,20 @@ _FAR = 2.0**60
 
 def fold(graph: Graph) -> Graph:
     """The same function with no `BatchNorm` and no sign `Activation`. Folding twice changes nothing."""
-    chains: dict[int, tuple[int, list[Layer]]] = {}
-    renumbered = {0: 0}
-    nodes: list[Node] = []
-    for value, (layer, inputs) in enumerate(graph.nodes, 1):
-        if _is_linear(layer) or _is_sign(layer):
-            source, chain = chains.pop(inputs[0], (inputs[0], []))
-            chain.append(layer)
-            readers = [graph.layer(reader) for reader in graph.readers[value]]
-            if (
-                _is_linear(layer)
-                and len(readers) == 1
-                and (_is_linear(readers[0]) or _is_sign(readers[0]))
-            ):
-                chains[value] = source, chain
-                continue
-            layer, inputs = _merged(graph, source, chain), (source,)
-        nodes.append(Node(layer, tuple(renumbered[source] for source in inputs)))
-        renumbered[value] = len(nodes)
-    is_unchanged = all(new.layer is old.layer for new, old in zip(nodes, graph.nodes, strict=False))
-    return graph if is_unchanged else dataclasses.replace(graph, nodes=tuple(nodes))
+    while True:
+        folded = _threshold_before_pooling(_merge_chains(graph))
+        if folded is graph:
+            return graph
+        graph = folded
+
+
+def is_monotone(layer: Layer | None) -> bool:
+    """Whether each channel's output only rises, or only falls, with its input."""
+    if isinstance(layer, PRelu):
+        return bool((layer.slope >= 0).all())
+    if isinstance(layer, Activation):
+        return layer.name in ("relu", "sigmoid", "tanh")
+    return isinstance(layer, Affine | BatchNorm | Clip)
 
 
 def _is_linear(layer: Layer | None) -> bool:
@@ -44,26 +39,78 @@ def _is_sign(layer: Layer | None) -> bool:
     return isinstance(layer, Threshold) or (isinstance(layer, Activation) and layer.name == "sign")
 
 
+def _merge_chains(graph: Graph) -> Graph:
+    replacements: dict[int, list[Node]] = {}
+    for value in range(len(graph.nodes), 0, -1):
+        layer, (source, *_) = graph.node(value)
+        if value in replacements or not (_is_linear(layer) or _is_sign(layer)):
+            continue
+        chain, joins = [layer], is_monotone if _is_sign(layer) else _is_linear
+        while joins(graph.layer(source)) and len(graph.readers[source]) == 1:
+            replacements[source] = []
+            chain.insert(0, graph.node(source).layer)
+            (source,) = graph.node(source).inputs
+        if len(chain) > 1 or not isinstance(layer, Affine | Threshold):
+            replacements[value] = [Node(_merged(graph, source, chain), (source,))]
+    return _rewritten(graph, replacements)
+
+
+def _threshold_before_pooling(graph: Graph) -> Graph:
+    """A maximum reaches a level if any of its inputs does, so the pool can work on bits."""
+    replacements: dict[int, list[Node]] = {}
+    for value, (layer, (pooled, *_)) in enumerate(graph.nodes, 1):
+        is_pooled = isinstance(graph.layer(pooled), MaxPool) and len(graph.readers[pooled]) == 1
+        if isinstance(layer, Threshold) and is_pooled and not graph.holds_signs(pooled):
+            pool, inputs = graph.node(pooled)
+            replacements[pooled] = []
+            replacements[value] = [
+                Node(Threshold(layer.level, np.zeros_like(layer.flip)), inputs),
+                Node(pool, ()),
+            ]
+            if layer.flip.any():
+                replacements[value].append(
+                    Node(Threshold(np.zeros_like(layer.level), layer.flip), ())
+                )
+    return _rewritten(graph, replacements)
+
+
+def _rewritten(graph: Graph, replacements: dict[int, list[Node]]) -> Graph:
+    """A replacement's node with no inputs reads the node before it."""
+    if not replacements:
+        return graph
+    renumbered, nodes = {0: 0}, list[Node]()
+    for value, old in enumerate(graph.nodes, 1):
+        for layer, inputs in replacements.get(value, [old]):
+            nodes.append(
+                Node(layer, tuple(renumbered[source] for source in inputs) or (len(nodes),))
+            )
+            renumbered[value] = len(nodes)
+    return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
 def _merged(graph: Graph, source: int, chain: list[Layer]) -> Layer:
-    if len(chain) == 1 and isinstance(chain[0], Affine | Threshold):
-        return chain[0]
     channels = graph.sizes[source][0]
     if _is_linear(chain[-1]):
-        shift, at_one = _through(chain, np.array([[0.0] * channels, [1.0] * channels]))
+        shift, at_one = through(chain, np.array([[0.0] * channels, [1.0] * channels]))
         return Affine((at_one - shift).astype(graph.dtype), shift.astype(graph.dtype))
-    threshold = _threshold(chain, channels, np.dtype(graph.dtype))
-    if graph.precision(source) == "xnor" and "bias" not in graph.node(source).layer.arrays():
-        return Threshold(np.ceil(threshold.level), threshold.flip)
-    return threshold
+    threshold = find_threshold(chain, channels, np.dtype(graph.dtype))
+    return (
+        Threshold(np.ceil(threshold.level), threshold.flip)
+        if graph.holds_integers(source)
+        else threshold
+    )
 
 
-def _through(chain: Sequence[Layer], x: Array) -> Array:
-    for layer in chain:
-        x = layer.forward(x)
+def through(chain: Sequence[Layer], x: Array) -> Array:
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        for layer in chain:
+            x = layer.forward(x)
     return x
 
 
-def _threshold(chain: Sequence[Layer], channels: int, dtype: np.dtype[np.floating]) -> Threshold:
+def find_threshold(
+    chain: Sequence[Layer], channels: int, dtype: np.dtype[np.floating]
+) -> Threshold:
     """Bisect the floats for the first at which the chain's own arithmetic changes its answer.
 
     Solving for it would round differently, and so move sums that sit exactly on the threshold.
@@ -74,8 +121,7 @@ def _threshold(chain: Sequence[Layer], channels: int, dtype: np.dtype[np.floatin
         return np.copysign(np.abs(rank).view(dtype), rank, dtype=dtype)
 
     def is_positive(rank: Array) -> Array:
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            return _through(chain, number(rank)[None])[0] > 0
+        return through(chain, number(rank)[None])[0] > 0
 
     high = np.full(channels, _FAR, dtype).view(integer)
     low, final = -high, is_positive(high)

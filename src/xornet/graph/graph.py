@@ -10,6 +10,8 @@ import numpy as np
 
 from xornet.errors import ModelError
 from xornet.graph.layers import Activation, Array, Layer, Signs, Size, Threshold, Weighted, require
+from xornet.graph.spatial import Conv, MaxPool
+from xornet.graph.structure import Concat, Rearrangement, Slice
 
 MOST_NODES = 10_000
 MOST_VALUES = 2**28
@@ -24,10 +26,16 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """(x − offset) × factor for each input, in float64 so that large offsets lose no digits."""
+    """(x − offset) × factor for each input, in float64 so that large offsets lose no digits.
+
+    Arrays shorter than a row repeat along it, as an image's channels do.
+    """
 
     offset: Array
     factor: Array
+
+    def table(self, inputs: int) -> Array:
+        return np.stack([np.resize(self.offset, inputs), np.resize(self.factor, inputs)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +50,24 @@ class Graph:
     @classmethod
     def chain(
         cls,
-        inputs: int,
+        inputs: int | Size,
         layers: Iterable[Layer],
         dtype: str = "float32",
         scaling: Scaling | None = None,
     ) -> Self:
         nodes = tuple(Node(layer, (index,)) for index, layer in enumerate(layers))
-        return cls((inputs,), nodes, dtype, scaling)
+        return cls((inputs,) if isinstance(inputs, int) else inputs, nodes, dtype, scaling)
 
     def __post_init__(self) -> None:
         require(self.dtype in ("float32", "float64"), f"{self.dtype!r} is not a float type")
         require(0 < len(self.nodes) <= MOST_NODES, f"a graph has 1 to {MOST_NODES:,} layers")
-        _check_size(self.input_size)
+        check_size(self.input_size)
         for values in vars(self.scaling).values() if self.scaling else ():
-            fits = values.shape == (math.prod(self.input_size),) and values.dtype == np.float64
-            require(fits and np.isfinite(values).all(), "the scaling does not fit the inputs")
+            fits = (
+                values.ndim == 1 and values.size and math.prod(self.input_size) % values.size == 0
+            )
+            require(fits and values.dtype == np.float64, "the scaling does not fit the inputs")
+            require(np.isfinite(values).all(), "the scaling is not finite")
         require(all(self.sizes) and all(self.readers[:-1]), "a layer's output is not used")
 
     @cached_property
@@ -69,7 +80,7 @@ class Graph:
                     all(0 <= value < len(sizes) for value in inputs), "its input does not exist"
                 )
                 self._check_arrays(layer)
-                sizes.append(_check_size(layer.output_size(*(sizes[value] for value in inputs))))
+                sizes.append(check_size(layer.output_size(*(sizes[value] for value in inputs))))
             except ModelError as error:
                 raise ModelError(f"layer {len(sizes)} ({type(layer).__name__}): {error}") from None
         return sizes
@@ -81,7 +92,9 @@ class Graph:
                 continue
             expected = "bool" if name == "flip" else self.dtype
             require(values.dtype == expected, f"`{name}` is {values.dtype}, not {expected}")
-            is_valid = ~np.isnan(values) if name == "level" else np.isfinite(values)
+            is_valid = (
+                ~np.isnan(values) if name in ("level", "low", "high") else np.isfinite(values)
+            )
             require(is_valid.all(), f"`{name}` has values that are not finite")
 
     @cached_property
@@ -99,11 +112,21 @@ class Graph:
     def layer(self, value: int) -> Layer | None:
         return self.nodes[value - 1].layer if value else None
 
+    @cached_property
+    def _signs(self) -> list[bool]:
+        signs = [False]
+        for layer, inputs in self.nodes:
+            if isinstance(layer, MaxPool | Rearrangement | Slice | Concat):
+                signs.append(all(signs[value] for value in inputs))
+            else:
+                signs.append(isinstance(layer, Threshold) or getattr(layer, "name", "") == "sign")
+        return signs
+
     def holds_signs(self, value: int) -> bool:
-        layer = self.layer(value)
-        return isinstance(layer, Threshold) or (
-            isinstance(layer, Activation) and layer.name == "sign"
-        )
+        return self._signs[value]
+
+    def holds_integers(self, value: int) -> bool:
+        return self.precision(value) == "xnor" and "bias" not in self.node(value).layer.arrays()
 
     def precision(self, value: int) -> str | None:
         """Of the layer that computes this value, if it has weights."""
@@ -112,13 +135,19 @@ class Graph:
             return None
         if not layer.is_binary:
             return "float"
-        return "xnor" if self.holds_signs(self.node(value).inputs[0]) else "binary-weight"
+        has_whole_padding = not isinstance(layer, Conv) or layer.pad_value in (-1, 0, 1)
+        return (
+            "xnor"
+            if self.holds_signs(self.node(value).inputs[0]) and has_whole_padding
+            else "binary-weight"
+        )
 
     def values(self, x: Array) -> list[Array]:
         """The reference forward pass: the input, then every layer's output."""
         x = np.asarray(x).reshape(len(x), math.prod(self.input_size))
         if self.scaling:
-            x = (x - self.scaling.offset) * self.scaling.factor
+            offset, factor = self.scaling.table(x.shape[1])
+            x = (x - offset) * factor
         values = [x.astype(self.dtype).reshape(-1, *self.input_size)]
         for layer, inputs in self.nodes:
             values.append(layer.forward(*(values[value] for value in inputs)))
@@ -128,7 +157,7 @@ class Graph:
         return self.values(x)[-1]
 
 
-def _check_size(size: Size) -> Size:
-    require(min(size, default=0) > 0, f"{size} is not a size")
+def check_size(size: Size) -> Size:
+    require(min(size, default=0) > 0 and len(size) <= 8, f"{size} is not a size")
     require(math.prod(size) <= MOST_VALUES, f"{size} is more than {MOST_VALUES:,} values a row")
     return size

@@ -20,6 +20,8 @@ class Interface:
     output_names: tuple[str, ...] = ()
     image_shape: Size = ()
     """Of the raw images that the model was trained on: (height, width), then any channels."""
+    is_imported: bool = False
+    """The graph came from elsewhere, so nothing is known of how its inputs were prepared."""
 
     def check(self, graph: Graph) -> None:
         inputs, outputs = math.prod(graph.input_size), math.prod(graph.sizes[-1])

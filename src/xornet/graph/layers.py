@@ -37,6 +37,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "step": lambda z: (z >= 0).astype(z.dtype),
     "sign": lambda z: np.where(z >= 0, 1, -1).astype(z.dtype),
+    "signum": np.sign,
+    "abs": np.abs,
+    "round": np.round,
 }
 
 
@@ -102,6 +105,10 @@ class Weighted(Layer):
 
     def plain_weights(self) -> Array:
         return self.weights.unpacked() if isinstance(self.weights, Signs) else self.weights
+
+    def by_tap(self) -> Array:
+        """The weights as (taps, inputs of a group, outputs)."""
+        return self.plain_weights()[None]
 
     def _check_bias(self, outputs: int) -> None:
         require(self.bias is None or self.bias.shape == (outputs,), "it needs one bias an output")
@@ -178,6 +185,25 @@ class Activation(PerChannel):
 
 
 @dataclass(frozen=True, eq=False)
+class PRelu(PerChannel):
+    slope: Array
+
+    def forward(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return np.where(x < 0, x * per_channel(self.slope, x), x)
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(PerChannel):
+    low: Array
+    high: Array
+
+    def forward(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return np.minimum(np.maximum(x, per_channel(self.low, x)), per_channel(self.high, x))
+
+
+@dataclass(frozen=True, eq=False)
 class Threshold(PerChannel):
     """+1 at or above the level and −1 below it; the other way round where `flip` is set."""
 
@@ -192,6 +218,11 @@ class Threshold(PerChannel):
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Layer):
+    """Over the channels."""
+
+    log: bool = False
+
     def forward(self, *inputs: Array) -> Array:
-        powers = np.exp(inputs[0] - inputs[0].max(axis=1, keepdims=True))
-        return powers / powers.sum(axis=1, keepdims=True)
+        z = inputs[0] - inputs[0].max(axis=1, keepdims=True)
+        total = np.exp(z).sum(axis=1, keepdims=True)
+        return z - np.log(total) if self.log else np.exp(z) / total

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Activation, Layer, Size, Weighted
+from xornet.graph.spatial import Conv, Pool
 from xornet.text import aligned
 
 
@@ -29,6 +30,9 @@ def summarise(graph: Graph, remarks: Mapping[int, str]) -> str:
 
 
 def _name(layer: Layer) -> str:
+    if isinstance(layer, Conv | Pool):
+        stride = f"/{_size(layer.window.stride)}" if max(layer.window.stride) > 1 else ""
+        return f"{type(layer).__name__.lower()} {_size(layer.window.kernel)}{stride}"
     return layer.name if isinstance(layer, Activation) else type(layer).__name__.lower()
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xornet.kernels.jit.simd import absolute, clip, fma, maximum, where
+from xornet.kernels.jit.simd import absolute, clip, fma, maximum, round_to_even, where
 from xornet.kernels.jit.staging import traced
 from xornet.kernels.jit.values import Tile, align
 
@@ -76,13 +76,18 @@ _ACTIVATIONS = {
     "sigmoid": _Activation(lambda z: 1 / (1 + exp(-z)), lambda gradient, a: gradient * a * (1 - a)),
     "tanh": _Activation(_tanh, lambda gradient, a: gradient * fma(-a, a, 1)),
 }
+_WITHOUT_BACKWARD: dict[str, Callable[[Tile], Tile]] = {
+    "sign": lambda z: _either(z, -1),
+    "step": lambda z: _either(z, 0),
+    "signum": lambda z: where(z.equals(0), 0, _either(z, -1)),
+    "abs": absolute,
+    "round": round_to_even,
+}
 
 
 @traced
 def activate(name: str, z: Tile) -> Tile:
-    if name in ("sign", "step"):
-        return _either(z, -1 if name == "sign" else 0)
-    return _ACTIVATIONS[name].apply(z)
+    return (_WITHOUT_BACKWARD.get(name) or _ACTIVATIONS[name].apply)(z)
 
 
 @traced

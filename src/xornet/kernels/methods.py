@@ -270,7 +270,7 @@ class BytePopcount(Method):
 
 
 @cache
-def _method(kind: type[Method], dtype: np.dtype[Any], vectors: int, rows: int) -> Method:
+def cached_method(kind: type[Method], dtype: np.dtype[Any], vectors: int, rows: int) -> Method:
     return kind(tiling(dtype, vectors, rows))
 
 
@@ -278,16 +278,16 @@ def float_method(dtype: np.dtype[Any], outputs: int) -> Method:
     # A row of a tile must make whole bytes when it is packed.
     tall = tiling_for(dtype, round_up(outputs, 8)).tall
     if dtype == FLOAT32 and tall.columns % 8:
-        return _method(Method, dtype, 2, 6)
-    return _method(Method, dtype, tall.vectors, tall.rows)
+        return cached_method(Method, dtype, 2, 6)
+    return cached_method(Method, dtype, tall.vectors, tall.rows)
 
 
 def binary_weight_method(outputs: int) -> Method:
     """Without a vector permute, the weights are bytes of ±1 and take the float method."""
     if TARGET.vector_bytes == 64:
-        return _method(SignTables, FLOAT32, panel_vectors(outputs, 16, (4, 3, 2, 1)), 6)
+        return cached_method(SignTables, FLOAT32, panel_vectors(outputs, 16, (4, 3, 2, 1)), 6)
     if TARGET.vector_bytes == 32:
-        return _method(SignTables, FLOAT32, panel_vectors(outputs, 8, (3, 2, 1)), 3)
+        return cached_method(SignTables, FLOAT32, panel_vectors(outputs, 8, (3, 2, 1)), 3)
     return float_method(FLOAT32, outputs)
 
 
@@ -296,10 +296,10 @@ def xnor_method(terms: int, outputs: int) -> Method:
     lanes = lanes_of(INT32)
     if TARGET.vector_bytes == 64 and TARGET.has("avx512vpopcntdq"):
         vectors = panel_vectors(outputs, lanes, (4, 3, 2, 1))
-        return _method(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
+        return cached_method(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
     if TARGET.vector_bytes >= 32 and terms <= NibbleTables.MOST_CHANNELS:
-        return _method(NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 4)
-    return _method(BytePopcount, INT32, 2, 4)
+        return cached_method(NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 4)
+    return cached_method(BytePopcount, INT32, 2, 4)
 
 
 @kernel

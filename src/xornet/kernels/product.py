@@ -1,4 +1,4 @@
-"""The one kernel of every layer with weights at inference."""
+"""The one kernel of every dense, convolutional and pooling layer at inference."""
 
 from typing import Any, NamedTuple
 
@@ -26,9 +26,12 @@ class Walk(NamedTuple):
     rows: Memory
     runs: Memory
     region_count: Count
+    panel_offset: Count
+    """How far along the operand each further panel reads: 0, unless each channel is on its own."""
 
-    def inputs(self, shape: Shape, row: Any) -> Inputs:
-        return tuple(self.operand + at[0] for at in self.rows.rows(shape.rows, row, INPUT_OFFSET))
+    def inputs(self, shape: Shape, row: Any, panel: Any) -> Inputs:
+        operand = self.operand + panel * self.panel_offset
+        return tuple(operand + at[0] for at in self.rows.rows(shape.rows, row, INPUT_OFFSET))
 
     def outputs(self, shape: Shape, row: Any) -> tuple[Any, ...]:
         return tuple(at[0] for at in self.rows.rows(shape.rows, row, OUTPUT_ROW))
@@ -74,7 +77,7 @@ def _sweep(
 ) -> int:
     strip, entry = weights.panel(shape, panel), walk.regions.row(region)
     while row + shape.rows <= stop:
-        inputs, sums = walk.inputs(shape, row), method.start(shape)
+        inputs, sums = walk.inputs(shape, row, panel), method.start(shape)
         for index in range(entry[FIRST_RUN], entry[LAST_RUN]):
             run = walk.runs.row(index)
             at, packed = run[RUN_OFFSET], strip.row(run[FIRST_STEP])

@@ -61,7 +61,7 @@ class Source(NamedTuple):
         return self._converted(shape, shape.load(row + column), column)
 
     def partial(self, shape: Shape, row: Pointer, column: Any) -> Tile:
-        vector = simd.load_first(row + column, shape.lanes, self.columns - column)
+        vector = shape.load_first(row + column, self.columns - column)
         return self._converted(shape, vector, column)
 
     def _converted(self, shape: Shape, vector: Tile, column: Any) -> Tile:
@@ -89,7 +89,7 @@ def load_rows(
         if whole_columns < source.columns:
             source.prefetch(row, whole_columns)
             vector = source.partial(shape, data, whole_columns)
-            target.store(vector, row, whole_columns)
+            store_first(target.row(row) + whole_columns, vector, source.columns - whole_columns)
             zeros = fma(vector, 0.0, zeros)
         poison += zeros
     if first_lane(row_sum(poison)) != 0:

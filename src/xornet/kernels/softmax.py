@@ -2,7 +2,7 @@
 
 import math
 
-from xornet.kernels.functions import exp
+from xornet.kernels.functions import exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.simd import maximum, row_max, row_sum, where
@@ -34,10 +34,20 @@ def exponentiate(
 
 @kernel
 def softmax(
-    part: int, parts: int, shape: Shape, z: Matrix, outputs: Matrix, rows: int, columns: int
+    part: int,
+    parts: int,
+    shape: Shape,
+    as_log: bool,
+    z: Matrix,
+    outputs: Matrix,
+    rows: int,
+    columns: int,
 ) -> None:
     start, stop = share(part, parts, rows, shape.rows)
     for row in range(start, stop, shape.rows):
-        _, total = exponentiate(shape, z, outputs, row, columns)
+        peak, total = exponentiate(shape, z, outputs, row, columns)
         for column in range(0, columns, shape.columns):
-            outputs.store(outputs.load(shape, row, column) / total, row, column)
+            if as_log:
+                outputs.store(z.load(shape, row, column) - peak - log(total), row, column)
+            else:
+                outputs.store(outputs.load(shape, row, column) / total, row, column)

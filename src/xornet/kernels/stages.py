@@ -8,7 +8,7 @@ from xornet.kernels.functions import activate
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
-from xornet.kernels.jit.staging import Memory, traced
+from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
 
@@ -43,6 +43,14 @@ class Shift(NamedTuple):
         return tile + place.channels(tile, self.shifts.row(place.region))
 
 
+class Scale(NamedTuple):
+    factors: Memory
+    """One for each region."""
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return tile * self.factors[place.region]
+
+
 class ScaleShift(NamedTuple):
     scales: Memory
     shifts: Memory
@@ -56,6 +64,46 @@ class Activate(NamedTuple):
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return activate(self.name, tile)
+
+
+class PRelu(NamedTuple):
+    slopes: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return simd.where(tile < 0, tile * place.channels(tile, self.slopes), tile)
+
+
+class Clip(NamedTuple):
+    lows: Memory
+    highs: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return simd.clip(tile, place.channels(tile, self.lows), place.channels(tile, self.highs))
+
+
+class Combine(NamedTuple):
+    """Add or multiply by another value, which may have one channel, or one row for all of an item's."""
+
+    multiplies: bool
+    other: Memory
+    has_channels: bool
+    rows_an_item: Count = None
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        row = self.other.row(
+            place.row if self.rows_an_item is None else place.row / self.rows_an_item
+        )
+        other = place.channels(tile, row) if self.has_channels else row[0]
+        return tile * other if self.multiplies else tile + other
+
+
+class FlipBits(NamedTuple):
+    """For tiles of packed words."""
+
+    flips: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        return tile ^ place.channels(tile, self.flips)
 
 
 class Compare(NamedTuple):

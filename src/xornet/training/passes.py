@@ -96,9 +96,7 @@ class Passes:
         def source(word: int, array: Array, scaling: Scaling | None = None) -> rows.Source:
             columns = array[0].size
             width = round_up(columns, self._vector.lanes)
-            table = scaling and padded(
-                np.stack([scaling.offset, scaling.factor]), width, np.float64
-            )
+            table = scaling and padded(scaling.table(columns), width, np.float64)
             order = Variable(self._cursor, epochs.BATCH_ORDER, np.int64)
             return rows.Source(Variable(self._cursor, word, array.dtype), columns, order, table)
 

@@ -28,7 +28,7 @@ def pixel_scaling(images: Array) -> Scaling:
     spread = 2.0 ** np.round(np.log2(images.std(dtype=np.float64) or 1))
     grain = max(spread / 64, 2.0**-10)
     offset = np.round(images.mean(dtype=np.float64) / grain) * grain
-    return Scaling(np.full(images.shape[1], offset), np.full(images.shape[1], 1 / spread))
+    return Scaling(np.array([offset]), np.array([1 / spread]))
 
 
 def _if_needed(values: Array) -> Scaling | None:

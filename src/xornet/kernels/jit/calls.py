@@ -25,12 +25,13 @@ _WITH_OBJECTS = ctypes.CFUNCTYPE(
 class Variable(NamedTuple):
     """An argument that is read anew from `words[index]` at each call.
 
-    It is an integer or, given `points_to`, the address of elements of that type.
+    It is an integer, to be multiplied by `times`, or the address of elements of type `points_to`.
     """
 
     words: NDArray[np.int64]
     at: int
     points_to: DTypeLike | None = None
+    times: int = 1
 
 
 class Call:
@@ -81,7 +82,7 @@ def _describe(value: Any, words: list[int]) -> Form:
         words.append(strides[0] // size)
         return (Panels, pointer, _INTEGER, _INTEGER)
     if kind is Variable:
-        words.append(address_of(value.words) + 8 * value.at)
+        words += address_of(value.words) + 8 * value.at, value.times
         points_to = value.points_to
         return ("variable", _INTEGER if points_to is None else ("pointer", np.dtype(points_to)))
     if isinstance(value, tuple):

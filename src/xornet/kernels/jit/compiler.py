@@ -153,7 +153,7 @@ def _read(form: Form, words: Iterator[Tile]) -> list[ir.Value]:
             return []
         case ("variable", inner):
             (address,) = _read(("pointer", INT64), words)
-            return _read(inner, iter([Pointer(INT64, address)[0]]))
+            return _read(inner, iter([Pointer(INT64, address)[0] * next(words)]))
     return [leaf for item in form[1:] for leaf in _read(item, words)]
 
 

@@ -62,6 +62,9 @@ class Shape(Static):
     def load(self, *rows: Pointer) -> Tile:
         return simd.load(rows, self.vectors, self.lanes)
 
+    def load_first(self, at: Pointer, count: Any) -> Tile:
+        return simd.load_first(at, self.lanes, count)
+
     def store(self, row: Pointer, tile: Tile) -> None:
         simd.store([row], tile)
 

@@ -79,13 +79,6 @@ def store_bits(rows: Sequence[Pointer], mask: Tile, flips: Pointer) -> None:
         )
 
 
-def load_bits(at: Pointer, lanes: int) -> Tile:
-    """One vector of booleans from packed bits. `lanes` is a multiple of 8."""
-    builder, flag = BUILDER.get(), np.dtype(bool)
-    word = builder.load(at.as_address_of(ir.IntType(lanes)), align=1)
-    return Tile(flag, [[builder.bitcast(word, llvm_type(flag, lanes))]])
-
-
 def read_only(name: str, content: NDArray[np.uint8]) -> Pointer:
     """Bytes that are compiled into the kernel."""
     module, kind = BUILDER.get().module, ir.ArrayType(ir.IntType(8), len(content))
@@ -113,6 +106,7 @@ def _overloaded(name: str) -> Callable[..., Tile]:
 fma = _overloaded("fmuladd")
 sqrt = _overloaded("sqrt")
 absolute = _overloaded("fabs")
+round_to_even = _overloaded("roundeven")
 popcount = _overloaded("ctpop")
 
 

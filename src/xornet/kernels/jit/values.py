@@ -62,7 +62,8 @@ def _comparison(symbol: str) -> Callable[[Tile, Operand], Tile]:
 class Tile:
     """Rows of SIMD vectors, held in registers. Tiles broadcast as NumPy arrays do.
 
-    A tile with one lane is a column of scalars; with one row too, it is a scalar.
+    A tile with one lane is a column of scalars; with one row too, it is a scalar. Integers divide
+    as in C.
     """
 
     dtype: np.dtype[Any]
@@ -129,7 +130,7 @@ class Tile:
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
     __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swap=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", swap=True)
     __and__, __or__, __xor__ = (
         _arithmetic("", "and_"),
         _arithmetic("", "or_"),

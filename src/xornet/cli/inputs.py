@@ -1,0 +1,78 @@
+"""A model and the data for it, as `predict` and `eval` open them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from xornet.cli.output import remark
+
+if TYPE_CHECKING:
+    from xornet.data.dataset import Dataset
+    from xornet.graph.layers import Array, Size
+    from xornet.model import Model
+
+Range = tuple[float, float]
+
+
+def _range(context: click.Context, parameter: click.Parameter, text: str | None) -> Range | None:
+    try:
+        low, high = map(float, text.split(",")) if text else (0, 1)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not two numbers such as -1,1.") from None
+    return (low, high) if text else None
+
+
+pixels_option = click.option(
+    "--pixels",
+    callback=_range,
+    metavar="LOW,HIGH",
+    help="For an imported model: what pixel values 0 and 255 become. Default: 0,1.",
+)
+
+
+def open_both(
+    model_file: str, sources: Sequence[str], pixels: Range | None, threads: int | None
+) -> tuple[Model, Dataset, Array]:
+    """Also gives the data's rows as the model takes them."""
+    import numpy as np
+
+    from xornet.data.arrays import as_rows, channels_last, check_finite
+    from xornet.data.sources import open_for_model
+    from xornet.model import load
+
+    model = load(model_file, threads=threads)
+    size, own_shape = model.graph.input_size, model.interface.image_shape
+    is_planar = len(size) == 3 and size[0] <= 4 < size[2]
+    dataset = open_for_model(
+        sources, _image_shape(size, is_planar) if model.interface.is_imported else own_shape
+    )
+    x = dataset.x
+    # A model that xornet trained on images has its own preprocessing. An imported one does not say.
+    is_raw = bool(dataset.image_shape) and x.dtype == np.uint8 and model.interface.is_imported
+    if pixels and not (dataset.image_shape and model.interface.is_imported):
+        raise click.UsageError("--pixels is for images and a model that was imported.")
+    if is_raw or pixels:
+        low, high = pixels or (0, 1)
+        x = x * np.float32(high - low) / 255 + np.float32(low)
+        if not pixels:
+            remark(
+                "Scaling pixels to 0–1. If the model was trained on another range, give --pixels."
+            )
+    if is_planar and x.ndim == 4 and not own_shape:
+        x = np.moveaxis(channels_last(x), -1, 1)
+    elif x.ndim > 2 and len(size) == 1 and not own_shape:
+        x = x.reshape(len(x), -1)
+    x = as_rows(x, size, dataset.name, own_shape)
+    check_finite(x, dataset.name)
+    return model, dataset, x
+
+
+def _image_shape(size: Size, is_planar: bool) -> Size:
+    if len(size) == 1:
+        side = math.isqrt(size[0])
+        return (side, side) if side >= 8 and side * side == size[0] else ()
+    return (*size[1:], size[0]) if is_planar else size

@@ -1,0 +1,166 @@
+"""A workspace's memory and steps: where each value lies, and the moves between layouts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xornet.engine.layouts import by_pixel, is_planar, origin_of, pixels
+from xornet.graph.graph import Graph
+from xornet.graph.layers import Array
+from xornet.graph.structure import Rearrangement
+from xornet.kernels import batches, layout, stages
+from xornet.kernels.jit.calls import Call, Variable
+from xornet.kernels.jit.memory import allocate, padded, round_up, tile_shape
+from xornet.kernels.jit.threads import Step
+from xornet.kernels.rows import Source, load_rows, store_rows
+
+_SLACK = 128
+"""Elements after a buffer: a tile may read this far past a row's channels, and ignores what it finds."""
+
+
+class Buffers:
+    def __init__(self, graph: Graph, source_type: np.dtype[Any], capacity: int) -> None:
+        self.graph, self.source_type, self.capacity = graph, source_type, capacity
+        self.dtype = np.dtype(graph.dtype)
+        self.vector = tile_shape(self.dtype)
+        self.square = tile_shape(self.dtype, self.vector.lanes)
+        self.strip = tile_shape(self.dtype, 1, 2 if self.vector.lanes < 8 else 1)
+        """The pointwise kernel's tile, which packs into whole bytes."""
+        self.piece = allocate([batches.JOB_WORDS], np.int64)
+        self.steps: list[Step] = []
+        self.reals: dict[int, Array] = {}
+        self.bits: dict[int, Array] = {}
+        self._flat_input: Array | None = None
+        self._owned: dict[int, Array] = {}
+        self._spare: list[Array] = []
+
+    def count(self, an_item: int = 1) -> Variable:
+        """So many for each of the items in the piece being run."""
+        return Variable(self.piece, batches.ITEMS, times=an_item)
+
+    def add(self, call: Call, cost: float) -> None:
+        self.steps.append(Step(call, int(cost) + 1))
+
+    def rows(self, an_item: int, columns: int, dtype: np.dtype[Any]) -> Array:
+        size = self.capacity * an_item * columns
+        return allocate([size + _SLACK], dtype)[:size].reshape(-1, columns)
+
+    def new_reals(self, value: int, width: int) -> Array:
+        """Takes the most recently used buffer that fits, as it is likeliest to be in the cache."""
+        an_item, columns = pixels(self.graph.sizes[value]), round_up(width, self.strip.columns)
+        size = self.capacity * an_item * columns
+        fits = [at for at, spare in enumerate(self._spare) if spare.size >= size]
+        self._owned[value] = (
+            self._spare.pop(fits[-1]) if fits else self.rows(an_item, columns, self.dtype).ravel()
+        )
+        self.reals[value] = self._owned[value][:size].reshape(-1, columns)
+        return self.reals[value]
+
+    def release(self, value: int) -> None:
+        if value in self._owned:
+            self._spare.append(self._owned.pop(value))
+
+    def new_bits(self, an_item: int, width: int) -> Array:
+        """The bytes past the last channel stay zero, and kernels may read a block of them."""
+        return self.rows(an_item, round_up(width, 64) // 8 + layout.BLOCK, np.dtype(np.uint8))
+
+    def inputs(self) -> Variable:
+        return Variable(self.piece, batches.INPUTS, self.source_type)
+
+    def fault(self) -> Array:
+        return self.piece[batches.FAULT :]
+
+    def stored(self, value: int) -> Array:
+        """A computed value, or the graph's input as one flat row an item."""
+        if value:
+            return self.reals[value]
+        if self._flat_input is None:
+            columns, scaling = math.prod(self.graph.input_size), self.graph.scaling
+            table = scaling and padded(
+                scaling.table(columns), round_up(columns, self.vector.lanes), np.float64
+            )
+            self._flat_input = self.rows(1, columns, self.dtype)
+            source = Source(self.inputs(), columns, None, table)
+            self.add(
+                load_rows(self.vector, source, self._flat_input, self.count(), self.fault()),
+                columns / 4,
+            )
+        return self._flat_input
+
+    def get(self, value: int) -> Array:
+        """A value as reals, a row for each pixel. Rearrangements are carried out only now."""
+        if value not in self.reals:
+            assert value == 0 or isinstance(self.graph.layer(value), Rearrangement)
+            self.reals[value] = self._rearranged(value)
+        return self.reals[value]
+
+    def _rearranged(self, value: int) -> Array:
+        origin, stored_size, picks = origin_of(self.graph, value)
+        source, size = self.stored(origin), self.graph.sizes[value]
+        channels, an_item = size[0], pixels(size)
+        if picks is None and channels == stored_size[0]:
+            return source
+        is_dense = source.strides[0] == stored_size[0] * source.itemsize
+        if picks is None and is_dense:
+            return source[:, : stored_size[0]].reshape(-1, channels)
+        # With no gaps between pixels, a convolution reads a line of its window as one run.
+        target = self.rows(an_item, channels, self.dtype)
+        items, counts = source[:: pixels(stored_size)], (self.count(), an_item, channels)
+        if is_planar(picks) and is_dense:
+            self.add(
+                layout.from_planes(self.square, items, target, *counts),
+                an_item * (channels + 16) / 2,
+            )
+            return target
+        picks = np.arange(math.prod(size)).reshape(an_item, -1) if picks is None else picks
+        offsets = (
+            picks // stored_size[0] * (source.strides[0] // source.itemsize)
+            + picks % stored_size[0]
+        )
+        self.add(
+            layout.gather(items, np.ascontiguousarray(offsets, np.int64), target, *counts),
+            2 * picks.size,
+        )
+        return target
+
+    def pack_signs(self, signs: Array, an_item: int, channels: int) -> Array:
+        width, bits = round_up(channels, self.strip.columns), self.new_bits(an_item, channels)
+        levels = padded(np.zeros((1, channels)), width, self.dtype, np.nan)
+        self.pointwise(
+            signs,
+            [stages.Compare(levels), stages.StoreBits(bits, np.zeros(width // 8, np.uint8))],
+            an_item,
+            channels,
+        )
+        return bits
+
+    def get_bits(self, value: int) -> Array:
+        if value not in self.bits:
+            size = self.graph.sizes[value]
+            self.bits[value] = self.pack_signs(self.get(value), pixels(size), size[0])
+        return self.bits[value]
+
+    def pointwise(
+        self, source: Array, fused: list[stages.Stage], an_item: int, channels: int
+    ) -> None:
+        call = stages.pointwise(self.strip, source, tuple(fused), self.count(an_item), channels)
+        self.add(call, len(fused) * an_item * (channels + 8) / 4)
+
+    def store_output(self) -> None:
+        last = len(self.graph.nodes)
+        size, target = self.graph.sizes[last], Variable(self.piece, batches.OUTPUTS, self.dtype)
+        origin, stored_size, picks = origin_of(self.graph, last)
+        wanted = by_pixel(np.arange(math.prod(size)).reshape(size))
+        if picks is not None and np.array_equal(picks, wanted):
+            # The output's order is the origin's, pixel by pixel: as for a channels-last graph.
+            source, size, is_in_order = self.stored(origin), stored_size, True
+        else:
+            source, is_in_order = self.get(last), pixels(size) == 1 or size[0] == 1
+        if is_in_order:
+            call = store_rows(self.vector, source, target, 0, self.count(pixels(size)), size[0])
+        else:
+            call = layout.to_planes(
+                self.square, source, target, self.count(), pixels(size), size[0]
+            )
+        self.add(call, math.prod(size) / 2)

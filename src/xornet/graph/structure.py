@@ -1,0 +1,92 @@
+"""The layer records that join values or rearrange them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xornet.graph.layers import Array, Layer, Size, require
+
+
+@dataclass(frozen=True, eq=False)
+class Pairwise(Layer):
+    """The second input has the first's size, or 1 for the channels, or 1 for all other axes, or both."""
+
+    def output_size(self, *sizes: Size) -> Size:
+        require(len(sizes) == 2, "it takes two inputs")
+        first, second = sizes
+        fits = second[0] in (1, first[0]) and second[1:] in (first[1:], (1,) * (len(first) - 1))
+        require(fits, f"inputs of {first} and {second} do not fit each other")
+        return first
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Pairwise):
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0] + inputs[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Multiply(Pairwise):
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0] * inputs[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Layer):
+    """Along the channels."""
+
+    def output_size(self, *sizes: Size) -> Size:
+        require(len({size[1:] for size in sizes}) == 1, f"inputs of {sizes} do not fit each other")
+        return (sum(size[0] for size in sizes), *sizes[0][1:])
+
+    def forward(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Layer):
+    """Of the channels."""
+
+    start: int
+    stop: int
+
+    def _size_from(self, size: Size) -> Size:
+        require(0 <= self.start < self.stop <= size[0], f"it reaches outside {size[0]} channels")
+        return (self.stop - self.start, *size[1:])
+
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0][:, self.start : self.stop]
+
+
+@dataclass(frozen=True, eq=False)
+class Rearrangement(Layer):
+    """Moves values about and changes none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Rearrangement):
+    size: Size
+
+    def _size_from(self, size: Size) -> Size:
+        require(math.prod(size) == math.prod(self.size), f"{size} cannot become {self.size}")
+        return self.size
+
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0].reshape(len(inputs[0]), *self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose(Rearrangement):
+    order: Size
+    """The axes of a row, counted from 0."""
+
+    def _size_from(self, size: Size) -> Size:
+        require(
+            sorted(self.order) == list(range(len(size))),
+            f"{self.order} does not order the axes of {size}",
+        )
+        return tuple(size[axis] for axis in self.order)
+
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0].transpose(0, *(axis + 1 for axis in self.order))

@@ -1,0 +1,49 @@
+"""The methods in which each channel meets only itself: depthwise convolution and pooling."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xornet.kernels.jit import simd
+from xornet.kernels.jit.memory import Shape, lanes_of, tile_shape
+from xornet.kernels.jit.values import Pointer, Tile
+from xornet.kernels.matmul import Tiling
+from xornet.kernels.methods import INT32, Inputs, Method, cached_method
+
+
+def _seen(shape: Shape, inputs: Inputs, at: Any) -> Tile:
+    return shape.load(*(row + at for row in inputs))
+
+
+class Depthwise(Method):
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        return simd.fma(_seen(shape, inputs, at), shape.load(weights).astype(shape.dtype), sums)
+
+
+class Sum(Method):
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        return sums + _seen(shape, inputs, at)
+
+
+class Maximum(Method):
+    def start(self, shape: Shape) -> Any:
+        return shape.full(-math.inf)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        return simd.maximum(_seen(shape, inputs, at), sums)
+
+
+class AnyBit(Method):
+    """The maximum of packed signs."""
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        return sums | _seen(shape, inputs, at)
+
+
+ANY_BIT = AnyBit(Tiling(*(tile_shape(INT32, rows, 1, 2) for rows in (4, 4, 1))))
+
+
+def channelwise_method(kind: type[Method], dtype: np.dtype[Any], channels: int) -> Method:
+    lanes = lanes_of(dtype)
+    return cached_method(kind, dtype, 1 if channels <= lanes and lanes >= 8 else 2, 4)

@@ -1,0 +1,1 @@
+"""The one importer: ONNX and QONNX files, and PyTorch modules by way of them. Needs the extra `onnx`."""

@@ -1,0 +1,40 @@
+"""The processes of one training run: just this one, or those that `torchrun` started."""
+
+import os
+from typing import Any
+
+import torch
+from torch import distributed
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.rank, self.size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self.device = torch.device("cpu")
+        if torch.cuda.is_available():
+            self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            torch.cuda.set_device(self.device)
+        elif torch.backends.mps.is_available() and self.size == 1:
+            self.device = torch.device("mps")
+        if self.size > 1 and not distributed.is_initialized():
+            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
+
+    @property
+    def has_fast_bfloat16(self) -> bool:
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+    def wrap(self, network: torch.nn.Module) -> torch.nn.Module:
+        return torch.nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
+
+    def from_leader(self, value: Any) -> Any:
+        """Machines need share no disk: the leader reads, and the others get a copy."""
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box)
+        return box[0]
+
+    def close(self) -> None:
+        if self.size > 1:
+            distributed.destroy_process_group()

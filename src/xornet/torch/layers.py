@@ -1,0 +1,226 @@
+"""Binary layers as ordinary modules. They keep real weights, and binarise them in each forward pass."""
+
+import copy
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from xornet.errors import SettingError
+from xornet.training.architecture import check_choice
+
+Module = TypeVar("Module", bound=nn.Module)
+_PRECISIONS = ("xnor", "binary-weight")
+
+
+def _hard_sign(x: Tensor) -> Tensor:
+    # sign(sign(x) + ½) sends 0 to +1, and is several times faster on a CPU than a comparison.
+    return x.sign().add_(0.5).sign_()
+
+
+class _StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        context.save_for_backward(x)
+        return _hard_sign(x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (x,) = context.saved_tensors
+        # Hardtanh's gradient leaves out the limits themselves, where clipped weights sit.
+        limit = 1 + torch.finfo(x.dtype).eps
+        return torch.ops.aten.hardtanh_backward(gradient, x, -limit, limit)
+
+
+def sign(x: Tensor) -> Tensor:
+    """+1 for x ≥ 0, else −1. The gradient passes through where |x| ≤ 1."""
+    needs_gradient = x.requires_grad and torch.is_grad_enabled()
+    return _StraightThrough.apply(x) if needs_gradient else _hard_sign(x)  # type: ignore[no-untyped-call]
+
+
+class Sign(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return sign(x)
+
+
+class _Binary(nn.Module):
+    weight: Tensor
+    bias: Tensor | None
+
+    def _configure(self, precision: str, k_factor: bool) -> None:
+        check_choice("precision", precision, _PRECISIONS)
+        if k_factor and precision != "xnor":
+            raise SettingError("The K factor belongs to XNOR layers.")
+        self.precision, self.k_factor = precision, k_factor
+
+    def _product(self, x: Tensor, weights: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _k(self, sizes: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if self.training and torch.is_grad_enabled():
+            weight.data.clamp_(-1, 1)
+        inputs, signs = sign(x) if self.precision == "xnor" else x, sign(weight)
+        alpha = weight.abs().mean(dim=tuple(range(1, weight.ndim)), keepdim=True)
+        by_channel = (-1, *[1] * (weight.ndim - 2))
+        if self.training:
+            y = self._product(inputs, signs * alpha)
+        else:
+            # Scaling afterwards keeps the sums whole, as they are in the packed model.
+            y = self._product(inputs, signs)
+            y = y * alpha.reshape(by_channel).to(y.dtype)
+        y = y * self._k(x.abs()).to(y.dtype) if self.k_factor else y
+        return y if self.bias is None else y + self.bias.reshape(by_channel).to(y.dtype)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{super().extra_repr()}, precision={self.precision!r}"
+            + ", k_factor=True" * self.k_factor
+        )
+
+
+class BinaryLinear(_Binary, nn.Linear):  # type: ignore[misc]
+    """`nn.Linear` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
+
+    `k_factor` multiplies the result by the mean size of the inputs, as the XNOR-Net paper does.
+    """
+
+    def __init__(
+        self, *arguments: Any, precision: str = "xnor", k_factor: bool = False, **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._configure(precision, k_factor)
+
+    def _product(self, x: Tensor, weights: Tensor) -> Tensor:
+        return functional.linear(x, weights)
+
+    def _k(self, sizes: Tensor) -> Tensor:
+        return sizes.mean(dim=-1, keepdim=True)
+
+
+class BinaryConv2d(_Binary, nn.Conv2d):  # type: ignore[misc]
+    """`nn.Conv2d` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
+
+    `pad_value` is 0, 1 or −1, and pads the signs. `k_factor` multiplies the result by the mean size
+    of the inputs under the kernel, as the XNOR-Net paper does; it prevents folding into thresholds.
+    """
+
+    def __init__(
+        self,
+        *arguments: Any,
+        precision: str = "xnor",
+        pad_value: int = 0,
+        k_factor: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._configure(precision, k_factor)
+        if pad_value not in (-1, 0, 1) or (pad_value and self.padding_mode != "zeros"):
+            raise SettingError(
+                f"pad_value must be 0, 1 or -1, and needs padding_mode 'zeros'; not {pad_value!r}."
+            )
+        self.pad_value = pad_value
+
+    def _product(self, x: Tensor, weights: Tensor) -> Tensor:
+        if not self.pad_value:
+            return self._conv_forward(x, weights, None)
+        x = functional.pad(x, self._reversed_padding_repeated_twice, value=self.pad_value)
+        return functional.conv2d(x, weights, None, self.stride, 0, self.dilation, self.groups)
+
+    def _k(self, sizes: Tensor) -> Tensor:
+        box = sizes.new_full(
+            (1, 1, *self.kernel_size), 1 / (self.kernel_size[0] * self.kernel_size[1])
+        )
+        return functional.conv2d(
+            sizes.mean(dim=-3, keepdim=True), box, None, self.stride, self.padding, self.dilation
+        )
+
+
+class XnorBlock(nn.Sequential):
+    """The paper's block: batch norm, sign, binary convolution and, if `pool` is given, max-pooling.
+
+    Further options go to `BinaryConv2d`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 3,
+        *,
+        pool: int | None = None,
+        **options: Any,
+    ) -> None:
+        options = {"padding": kernel_size // 2, "bias": False, **options}
+        convolution = BinaryConv2d(in_channels, out_channels, kernel_size, **options)
+        super().__init__(
+            nn.BatchNorm2d(in_channels), convolution, *[nn.MaxPool2d(pool)] if pool else []
+        )
+
+
+def binarize(
+    module: Module, precision: str = "xnor", *, keep: Collection[str] = (), k_factor: bool = False
+) -> Module:
+    """A copy with binary layers for every `Conv2d` and `Linear` but the first, the last and `keep`.
+
+    First and last go by the order in which the layers were assigned. The copy starts from the same
+    weights, and needs training. The sign of a ReLU's output is always +1, so for XNOR the ReLU
+    modules become `Hardtanh`; a ReLU that `forward` calls as a function has to be removed by hand.
+    """
+    check_choice("precision", precision, _PRECISIONS)
+    module = copy.deepcopy(module)
+    layers = {
+        name: layer
+        for name, layer in module.named_modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear)
+    }
+    if unknown := set(keep) - layers.keys():
+        raise SettingError(
+            f"keep names layers that are no Conv2d or Linear of this module: {sorted(unknown)}."
+        )
+    inner = [layer for name, layer in list(layers.items())[1:-1] if name not in keep]
+    swaps: dict[nn.Module, nn.Module] = {
+        layer: _binary_twin(layer, precision, k_factor)
+        for layer in inner
+        if type(layer) in (nn.Conv2d, nn.Linear)
+    }
+    if not swaps:
+        raise SettingError(
+            "There is no Conv2d or Linear to binarise between the module's first and last."
+        )
+    if precision == "xnor":
+        swaps |= {
+            layer: nn.Hardtanh()
+            for layer in module.modules()
+            if isinstance(layer, nn.ReLU | nn.ReLU6)
+        }
+    for name, layer in list(module.named_modules(remove_duplicate=False)):
+        if layer in swaps:
+            module.set_submodule(name, swaps[layer].train(layer.training))
+    return module
+
+
+def _binary_twin(layer: nn.Module, precision: str, k_factor: bool) -> _Binary:
+    options: Any = {"precision": precision, "k_factor": k_factor, "device": "meta"}
+    twin: _Binary
+    if isinstance(layer, nn.Conv2d):
+        names = (
+            "in_channels",
+            "out_channels",
+            "kernel_size",
+            "stride",
+            "padding",
+            "dilation",
+            "groups",
+            "padding_mode",
+        )
+        twin = BinaryConv2d(**{name: getattr(layer, name) for name in names}, **options)
+    else:
+        twin = BinaryLinear(layer.in_features, layer.out_features, **options)
+    twin.weight, twin.bias = layer.weight, layer.bias  # type: ignore[assignment]
+    return twin
