@@ -22,6 +22,8 @@ CASES = [
     ("Fashion", "--hidden 512,512 --precision xnor", 89),
     ("Fashion", "--hidden 512,512 --precision binary-weight", None),
     ("Fashion", "--hidden 512,512 --precision float", None),
+    ("Fashion", "--arch convnet --precision xnor", 92),
+    ("MNIST", "--arch convnet --precision xnor", 99.2),
 ]
 
 

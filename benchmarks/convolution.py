@@ -5,6 +5,7 @@ With `--avx2`, xornet and OpenVINO are both held to AVX2. Other arguments pick p
 
 import os
 import sys
+import warnings
 from functools import partial
 from statistics import geometric_mean
 
@@ -176,6 +177,7 @@ def bireal():
 
     x = normal(1, 3, 224, 224)
     model = xornet.from_torch(NETWORKS["bireal18"].build(x.shape[1:], 1000, "xnor"), x, threads=1)
+    warnings.simplefilter("ignore")
     resnet = torch.onnx.export(peers.resnet18().eval(), (torch.from_numpy(x),), verbose=False)
     content = resnet.model_proto.SerializeToString()
     runs = [

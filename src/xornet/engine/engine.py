@@ -1,6 +1,7 @@
 """Running a folded graph on batches, from any number of threads at once."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from xornet.errors import DataError
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array
 from xornet.kernels import batches
-from xornet.kernels.jit.memory import address_of, allocate
+from xornet.kernels.jit.memory import address_of, allocate, allocate_unset
 from xornet.kernels.jit.threads import with_team
 from xornet.kernels.rows import READABLE_TYPES
 
@@ -50,6 +51,10 @@ class Engine:
         self._graph = graph
         self._packed = plan(graph)
         self._dtype, self._output_size = np.dtype(graph.dtype), graph.sizes[-1]
+        # Stores into image planes are much faster if they do not straddle cache lines.
+        self._new_array: Callable[..., Array] = (
+            np.empty if len(self._output_size) == 1 else allocate_unset
+        )
         widest = max(math.prod(size) for size in graph.sizes)
         self._capacity = min(max(_PIECE_VALUES // widest, 1), _PIECE_ROWS)
         self._lone: dict[Any, list[_Runner]] = {dtype: [] for dtype in READABLE_TYPES}
@@ -58,7 +63,7 @@ class Engine:
     def run(self, x: Array, threads: int) -> Array:
         """`x` is C-contiguous, has one of `READABLE_TYPES`, and its rows have the input's size."""
         rows = len(x)
-        outputs = np.empty((rows, *self._output_size), self._dtype)
+        outputs = self._new_array((rows, *self._output_size), self._dtype)
         # Popping and appending are atomic, so threads that share a model need no lock.
         idle = self._lone[x.dtype]
         try:

@@ -14,6 +14,8 @@ from xornet.kernels.channelwise import Depthwise, channelwise_method
 from xornet.kernels.jit.memory import round_up
 from xornet.kernels.jit.target import TARGET
 
+_LARGE_PANEL = 2**20
+"""Bytes of weights that no longer stay in a core's own cache from one tile to the next."""
 _WIDENING_GAIN = 0.85
 """Widening costs a pass of its own, so it must cut the steps to this share."""
 
@@ -58,6 +60,15 @@ class Packed:
     def _choose(self, graph: Graph, value: int) -> tuple[methods.Method, str]:
         dtype, outputs = np.dtype(graph.dtype), self.outputs // self.groups
         plain = methods.float_method(dtype, outputs)
+        if (
+            self.window.taps * self.channels * plain.tiles.tall.columns * dtype.itemsize
+            > _LARGE_PANEL
+        ):
+            rows = [
+                len(down.outputs) * len(across.outputs)
+                for down, across in Geometry(self.window, self.size).regions
+            ]
+            plain = methods.with_fewest_sweeps(plain, rows) if len(rows) > 1 else plain
         if self.is_depthwise:
             return channelwise_method(
                 Depthwise, dtype, outputs

@@ -14,7 +14,7 @@ from xornet.graph import layers, spatial, structure
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array
 from xornet.kernels import channelwise, layout, stages
-from xornet.kernels.jit.memory import padded, round_up
+from xornet.kernels.jit.memory import padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
 from xornet.kernels.methods import Method, prepare_operand
 from xornet.kernels.product import Walk, product
@@ -64,18 +64,13 @@ class Workspace:
         if is_plain_input and is_only_packed and pixels(size) > 1:
             assert isinstance(layer, layers.Threshold)
             bits = buffers.bits[value] = buffers.new_bits(pixels(size), size[0])
-            rule = (
-                np.ascontiguousarray(layer.level),
-                packed_flips(layer.flip, round_up(size[0], 32)).view(np.int32),
+            flips = packed_flips(layer.flip, round_up(size[0], 32)).view(np.int32)
+            planes = layout.Planes(
+                buffers.inputs(), pixels(size), size[0], np.ascontiguousarray(layer.level), flips
             )
-            counts = buffers.count(), pixels(size), size[0]
+            shapes = tile_shape(buffers.dtype, 1, 4), buffers.vector
             call = layout.threshold_planes(
-                buffers.vector,
-                buffers.inputs(),
-                *rule,
-                bits.view(np.int32),
-                *counts,
-                buffers.fault(),
+                *shapes, planes, bits.view(np.int32), buffers.count(), buffers.fault()
             )
             buffers.add(call, pixels(size) * size[0] / 3)
             return

@@ -1,6 +1,6 @@
 """Between layouts. Users' images are planes of channels; buffers hold a row for each pixel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, transpose, where
-from xornet.kernels.jit.staging import routine, traced
+from xornet.kernels.jit.staging import Count, Memory, routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
 
@@ -114,10 +114,15 @@ def to_planes(
 
 @traced
 def _scatter_words(target: Matrix, row: Any, word: Any, words: Tile, count: Any) -> None:
-    """Lanes past `count` land on the last row in turn, before its own lane does."""
-    for lane in reversed(range(words.lanes)):
-        value = first_lane(simd.permute(words, [lane] * words.lanes))
-        target.row(row + simd.minimum(count - 1, lane))[word] = value
+    """Given a `count`, lanes past it land on the last row, before its own lane does."""
+    lanes = [lane for vector in words.each_vector() for lane in simd.each_lane(vector)]
+    for index, lane in reversed(list(enumerate(lanes))):
+        target.row(row + (index if count is None else simd.minimum(count - 1, index)))[word] = lane
+
+
+@traced
+def _load_pixels(shape: Shape, at: Pointer, count: Any) -> Tile:
+    return shape.load(at) if count is None else shape.load_first(at, count)
 
 
 @traced
@@ -125,36 +130,65 @@ def _zero_words(shape: Shape) -> Tile:
     return shape.full(0).view(np.int32)
 
 
+class Planes(NamedTuple):
+    """The caller's float32 images, and the threshold of each channel."""
+
+    data: Memory
+    pixels: Count
+    channels: Count
+    levels: Memory
+    flips: Memory
+
+
+@routine
+def _pack_pixels(
+    shape: Shape, planes: Planes, target: Matrix, item: int, pixel: int, count: int | None
+) -> Tile:
+    """Returns zeros, unless a value was not finite."""
+    zeros = shape.full(0)
+    for first in range(0, planes.channels, 32):
+        words, last = (
+            _zero_words(shape),
+            first + 32 if first + 32 < planes.channels else planes.channels,
+        )
+        for channel in range(first, last):
+            x = _load_pixels(
+                shape,
+                planes.data + (item * planes.channels + channel) * planes.pixels + pixel,
+                count,
+            )
+            words = where(x >= planes.levels[channel], words | (1 << (channel - first)), words)
+            zeros = fma(x, 0.0, zeros)
+        _scatter_words(
+            target,
+            item * planes.pixels + pixel,
+            first >> 5,
+            words ^ planes.flips[first >> 5],
+            count,
+        )
+    return zeros
+
+
 @kernel
 def threshold_planes(
     part: int,
     parts: int,
-    shape: Shape,
-    source: Pointer,
-    levels: Pointer,
-    flips: Pointer,
+    wide: Shape,
+    narrow: Shape,
+    planes: Planes,
     target: Matrix,
     items: int,
-    pixels: int,
-    channels: int,
     fault: Pointer,
 ) -> None:
-    """From the caller's float32 planes straight to packed 32-bit words, a pixel in each lane."""
-    start, stop = share(part, parts, pixels, shape.lanes)
-    poison = shape.full(0)
+    """Straight to packed 32-bit words, with a pixel in each lane."""
+    start, stop = share(part, parts, planes.pixels, wide.columns)
+    rest, zeros, more_zeros = stop - (stop - start) % wide.columns, wide.full(0), narrow.full(0)
     for item in range(items):
-        for first in range(0, channels, 32):
-            planes, count = source + (item * channels + first) * pixels, min(channels - first, 32)
-            for pixel in range(start, stop, shape.lanes):
-                words, zeros = _zero_words(shape), shape.full(0)
-                for channel in range(count):
-                    x = shape.load_first(planes + channel * pixels + pixel, pixels - pixel)
-                    words = where(x >= levels[first + channel], words | (1 << channel), words)
-                    zeros = fma(x, 0.0, zeros)
-                poison += zeros
-                words = words ^ flips[first // 32]
-                _scatter_words(target, item * pixels + pixel, first // 32, words, pixels - pixel)
-    if first_lane(row_sum(poison)) != 0:
+        for pixel in range(start, rest, wide.columns):
+            zeros += _pack_pixels(wide, planes, target, item, pixel, None)
+        for pixel in range(rest, stop, narrow.columns):
+            more_zeros += _pack_pixels(narrow, planes, target, item, pixel, stop - pixel)
+    if first_lane(row_sum(zeros + more_zeros)) != 0:
         fault[0] = 1
 
 

@@ -184,7 +184,7 @@ class NibbleTables(Method):
         """Three 16-bit fields, each a nibble times the length of a table."""
         pair = (source + ((step * 3) >> 1)).view(np.uint16)[0].astype(np.uint64)
         bits = pair >> ((step & 1) * 4).astype(np.uint64)
-        target[0] = ((bits & 0xF) << 4) | ((bits & 0xF0) << 16) | ((bits & 0xF00) << 28)
+        target[0] = ((bits & 0xFFF) * 0x1001_0010) & 0x00F0_00F0_00F0
 
     def _zeros(self, shape: Shape, rows: int, dtype: type) -> Tile:
         lanes = lanes_of(dtype)
@@ -282,6 +282,18 @@ def float_method(dtype: np.dtype[Any], outputs: int) -> Method:
     return cached_method(Method, dtype, tall.vectors, tall.rows)
 
 
+def with_fewest_sweeps(method: Method, region_rows: list[int]) -> Method:
+    """One row less in a tile, if that leaves fewer rows over and so reads the weights less often."""
+    tall, short = method.tiles.tall, method.tiles.short.rows
+
+    def sweeps(height: int) -> int:
+        return sum(rows // height + sum(divmod(rows % height, short)) for rows in region_rows)
+
+    return cached_method(
+        type(method), tall.dtype, tall.vectors, min(tall.rows, tall.rows - 1, key=sweeps)
+    )
+
+
 def binary_weight_method(outputs: int) -> Method:
     """Without a vector permute, the weights are bytes of ±1 and take the float method."""
     if TARGET.vector_bytes == 64:
@@ -298,7 +310,7 @@ def xnor_method(terms: int, outputs: int) -> Method:
         vectors = panel_vectors(outputs, lanes, (4, 3, 2, 1))
         return cached_method(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
     if TARGET.vector_bytes >= 32 and terms <= NibbleTables.MOST_CHANNELS:
-        return cached_method(NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 4)
+        return cached_method(NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 2)
     return cached_method(BytePopcount, INT32, 2, 4)
 
 

@@ -81,12 +81,9 @@ def _sweep(
         for index in range(entry[FIRST_RUN], entry[LAST_RUN]):
             run = walk.runs.row(index)
             at, packed = run[RUN_OFFSET], strip.row(run[FIRST_STEP])
-            end = at + run[STEPS] * method.operand_a_step
-            while True:
+            for _ in range(run[STEPS]):
                 sums = method.step(shape, sums, inputs, at, packed)
                 at, packed = at + method.operand_a_step, packed + strip.stride
-                if at == end:
-                    break
             sums = method.settle(shape, sums)
         column = panel * shape.columns
         finish(stages, method.total(shape, sums), walk.outputs(shape, row), column, region)

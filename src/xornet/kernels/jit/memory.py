@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +27,16 @@ def address_of(array: NDArray[Any]) -> int:
     return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
 
 
-def allocate(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-    """Zeros that start on a cache line."""
-    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+def _aligned(
+    make: Callable[..., NDArray[Any]], shape: Sequence[int], dtype: DTypeLike
+) -> NDArray[Any]:
+    raw = make(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
+
+
+allocate = partial(_aligned, np.zeros)
+"""Zeros of a shape and type that start on a cache line."""
+allocate_unset = partial(_aligned, np.empty)
 
 
 def round_up(count: int, multiple: int) -> int:

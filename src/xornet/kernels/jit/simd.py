@@ -1,6 +1,7 @@
 """Vector primitives. All but the last few are plain LLVM IR, and compile for any CPU."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,7 @@ def with_lanes(tile: Tile, lanes: int) -> Tile:
 
 
 def _across(tile: Tile, combine: Callable[[Tile, Tile], Tile]) -> Tile:
-    distance = tile.lanes // 2
+    tile, distance = reduce(combine, tile.each_vector()), tile.lanes // 2
     while distance:
         tile = combine(tile, permute(tile, [lane ^ distance for lane in range(tile.lanes)]))
         distance //= 2
@@ -170,20 +171,31 @@ def row_max(tile: Tile) -> Tile:
     return _across(tile, maximum)
 
 
+def _lane(tile: Tile, index: int) -> Tile:
+    return cellwise(lambda cell: BUILDER.get().extract_element(cell, _I32(index)), tile)
+
+
+def each_lane(tile: Tile) -> list[Tile]:
+    return [_lane(tile, index) for index in range(tile.lanes)]
+
+
 @traced
 def first_lane(tile: Tile) -> Any:
-    return cellwise(lambda cell: BUILDER.get().extract_element(cell, _I32(0)), tile)
+    return _lane(tile, 0)
 
 
 @traced
 def transpose(square: Tile) -> Tile:
     """Swap rows and lanes of a tile that is one vector wide and as tall as it has lanes."""
     size, rows = square.lanes, [row[0] for row in square.cells]
-    low = [lane // 2 + size * (lane % 2) for lane in range(size)]
-    halves = low, [pick + size // 2 for pick in low]
-    for _ in range(size.bit_length() - 1):
-        pairs = zip(rows[: size // 2], rows[size // 2 :], strict=True)
-        rows = [shuffle(a, b, picks) for a, b in pairs for picks in halves]
+    # Each round swaps one bit of the row's number with the same bit of the lane's.
+    for bit in (1 << power for power in range(size.bit_length() - 1)):
+        low = [lane ^ bit | size if lane & bit else lane for lane in range(size)]
+        high = [pick ^ bit for pick in low]
+        rows = [
+            shuffle(rows[at & ~bit], rows[at | bit], high if at & bit else low)
+            for at in range(size)
+        ]
     return Tile(square.dtype, [[row] for row in rows])
 
 
