@@ -4,14 +4,13 @@ Arguments, if any, pick the cases whose line contains them all. Needs a POSIX sy
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from timing import SHARED, print_header, print_row, print_setting
+from timing import SHARED, peak_mib, print_header, print_row, print_setting
 
 DATA = {"MNIST": SHARED / "images" / "mnist", "Fashion": Path("/usr/share/datasets/fashion-mnist")}
 # Data, options, target accuracy in percent.
@@ -28,22 +27,15 @@ CASES = [
 
 
 def measure(data, options, model):
-    command, start = [sys.executable, "-m", "xornet"], time.perf_counter()
-    with subprocess.Popen(
-        [*command, "train", data, *options.split(), "-o", model], stdout=sys.stderr
-    ) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    seconds, scores = (
+    start = time.perf_counter()
+    peak, seconds = (
+        peak_mib("train", data, *options.split(), "-o", model),
         time.perf_counter() - start,
-        subprocess.check_output([*command, "eval", model, data, "--json"]),
     )
-    return (
-        f"{json.loads(scores)['accuracy']:.2%}",
-        seconds,
-        usage.ru_maxrss / 1024,
-        f"{model.stat().st_size:,}",
+    scores = subprocess.check_output(
+        [sys.executable, "-m", "xornet", "eval", model, data, "--json"]
     )
+    return f"{json.loads(scores)['accuracy']:.2%}", seconds, peak, f"{model.stat().st_size:,}"
 
 
 def main():

@@ -20,15 +20,15 @@ if IS_AVX2:
         ONEDNN_MAX_CPU_ISA="AVX2",
     )
 
-import numpy as np  # noqa: E402
-import peers  # noqa: E402
+import numpy as np
+import peers
 
-import xornet  # noqa: E402
-from xornet.graph.file import to_bytes  # noqa: E402
-from xornet.graph.graph import Graph  # noqa: E402
-from xornet.graph.layers import Activation, Affine, Dense, Signs  # noqa: E402
-from xornet.graph.spatial import Conv, MaxPool, Window  # noqa: E402
-from xornet.graph.structure import Reshape  # noqa: E402
+import xornet
+from xornet.graph.file import to_bytes
+from xornet.graph.graph import Graph
+from xornet.graph.layers import Activation, Affine, Dense, Signs
+from xornet.graph.spatial import Conv, MaxPool, Window
+from xornet.graph.structure import Reshape
 
 RANDOM = np.random.default_rng(0)
 SIGN = Activation("sign")

@@ -6,11 +6,11 @@ from timing import print_header, print_row, print_setting, print_target, race, u
 
 use_cpus(2)
 
-import numpy as np  # noqa: E402
-import peers  # noqa: E402
+import numpy as np
+import peers
 
-import xornet  # noqa: E402
-from xornet.graph.file import to_bytes  # noqa: E402
+import xornet
+from xornet.graph.file import to_bytes
 
 MNIST = (784, 1024, 1024, 1024, 10)
 # Layers, precision, rows, threads, target.

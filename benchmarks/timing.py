@@ -3,6 +3,8 @@
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -38,6 +40,16 @@ def race(contenders, rounds=7, burst=0.1, rest=0.0):
                 function()
             times[name].append((time.perf_counter() - start) / len(calls))
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def peak_mib(*arguments):
+    """Run the command, and give its peak memory. Needs a POSIX system."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "xornet", *arguments], stdout=subprocess.DEVNULL
+    ) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1024
 
 
 def print_setting(*packages):

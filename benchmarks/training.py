@@ -5,39 +5,18 @@ from functools import partial
 from statistics import geometric_mean
 
 from timing import print_header, print_row, print_setting, print_target, race, use_cpus
+from training_shapes import ODD_SHAPES, SHAPES, data
 
 use_cpus(1)
 
-import jax  # noqa: E402
-import jax.numpy as jnp  # noqa: E402
-import numpy as np  # noqa: E402
-from sklearn.neural_network import MLPClassifier  # noqa: E402
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.neural_network import MLPClassifier
 
-import xornet  # noqa: E402
+import xornet
 
 RATE = 1e-3
-# Layers, batch, rows, epochs.
-SHAPES = [
-    ((2, 2, 2), 4, 4, 2000),
-    ((2, 8, 8, 2), 32, 1024, 60),
-    ((16, 32, 32, 4), 32, 8192, 8),
-    ((16, 100, 26), 200, 20000, 6),
-    ((64, 128, 128, 10), 128, 8192, 6),
-    ((784, 256, 10), 128, 12800, 3),
-]
-ODD_SHAPES = [
-    ((3, 5, 3), 1, 500, 20),
-    ((7, 13, 9, 5), 10, 1000, 20),
-    ((10, 9, 9, 9, 9, 9, 9, 3), 16, 2048, 10),
-    ((30, 65, 33, 7), 50, 5000, 8),
-    ((100, 130, 70, 11), 100, 5000, 5),
-    ((300, 17, 300), 64, 4096, 4),
-]
-
-
-def data(sizes, rows):
-    random = np.random.default_rng(0)
-    return random.standard_normal((rows, sizes[0]), np.float32), np.arange(rows) % sizes[-1]
 
 
 def fit_xornet(sizes, batch, epochs, x, y, **options):

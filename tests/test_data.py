@@ -111,7 +111,7 @@ def test_a_damaged_archive_is_read_or_refused(tmp_path):
         (np.eye(3)[[0, 1, 2] * 3], "classification", (0, 1, 2)),
         (np.array([[1, 1], [0, 1]]), "logic", (0, 1)),
         (np.arange(100) * 37, "regression", ()),
-        (np.array([0.5, 1.5] * 5), "regression", ()),
+        (np.array([0.5, 1.5, 2.5] * 5), "regression", ()),
     ],
 )
 def test_the_task_comes_from_the_targets(y, task, labels):

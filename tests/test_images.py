@@ -28,7 +28,9 @@ def write_classes(folder, count=20):
         (folder / name / ".DS_Store").write_bytes(b"junk")
         for index in range(count):
             pixels = colour + random.integers(-30, 30, (*random.integers(10, 40, 2), 3))
-            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{index}.{('png', 'JPG')[index % 2]}")
+            Image.fromarray(pixels.astype(np.uint8)).save(
+                folder / name / f"{index}.{('png', 'JPG')[index % 2]}"
+            )
     return folder
 
 
@@ -57,10 +59,16 @@ def test_folders_may_be_split_already(tmp_path):
     write_classes(tmp_path / "Train", 4)
     write_classes(tmp_path / "val", 2)
     dataset = open_for_training(tmp_path)
-    assert (dataset.x.shape, dataset.test.y.tolist()) == ((8, 32, 32, 3), ["blue", "blue", "red", "red"])
+    assert (dataset.x.shape, dataset.test.y.tolist()) == (
+        (8, 32, 32, 3),
+        ["blue", "blue", "red", "red"],
+    )
 
 
-@pytest.mark.parametrize(("name", "cause"), [("red/bad.png", "bad.png"), ("loose.png", "no class"), ("red/a.heic", "HEIC")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("red/bad.png", "bad.png"), ("loose.png", "no class"), ("red/a.heic", "HEIC")],
+)
 def test_a_file_that_does_not_belong_is_named(tmp_path, name, cause):
     (write_classes(tmp_path, 2) / name).write_bytes(b"\x89PNG")
     with pytest.raises(DataError, match=cause):
@@ -70,11 +78,15 @@ def test_a_file_that_does_not_belong_is_named(tmp_path, name, cause):
 @pytest.mark.parametrize("network", ["--arch=convnet", "--hidden=32"])
 def test_from_a_folder_of_images_to_predictions_without_pytorch(command, tmp_path, network):
     folder = write_classes(tmp_path / "photos")
-    report = command("train", folder, network, "--precision=xnor", "--image-size=8", "--epochs=25", "-o", "m").out
+    report = command(
+        "train", folder, network, "--precision=xnor", "--image-size=8", "--epochs=25", "-o", "m"
+    ).out
     assert "accuracy 100.00% on 8 held-out" in report
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "photos"]
     files = [folder / "red" / "1.JPG", folder / "blue" / "0.png"]
-    script = "import sys; sys.modules.update(torch=None, onnx=None); from xornet.cli import main; main()"
+    script = (
+        "import sys; sys.modules.update(torch=None, onnx=None); from xornet.cli import main; main()"
+    )
     rows = list(csv.reader(io.StringIO(python("-c", script, "predict", "m", *files).stdout)))
     assert rows == [["prediction", "file"], ["red", str(files[0])], ["blue", str(files[1])]]
     assert "100.00% on 40" in command("eval", "m", folder).out
@@ -82,7 +94,9 @@ def test_from_a_folder_of_images_to_predictions_without_pytorch(command, tmp_pat
     assert xornet.load("m").predict(pixels.transpose(0, 3, 1, 2)).tolist() == ["red", "blue"]
 
 
-@pytest.mark.parametrize(("arguments", "extra"), [("train digits --arch convnet", "torch"), ("show m.onnx", "onnx")])
+@pytest.mark.parametrize(
+    ("arguments", "extra"), [("train digits --arch convnet", "torch"), ("show m.onnx", "onnx")]
+)
 def test_a_missing_extra_gives_the_install_command(command, monkeypatch, arguments, extra):
     monkeypatch.setitem(sys.modules, extra, None)
     assert f'pip install ".[{extra}]"' in command(*arguments.split(), status=1).error
@@ -95,7 +109,9 @@ TRAIN = ["train", "idx", "--arch", "convnet", "--precision", "xnor", "--threads"
 def test_a_killed_run_resumes_to_the_same_model(command, tmp_path):
     write_idx_folder(tmp_path / "idx")
     arguments = [*TRAIN, "--epochs", "20", "-o"]
-    with subprocess.Popen([sys.executable, "-m", "xornet", *arguments, "resumed"], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "xornet", *arguments, "resumed"], stderr=subprocess.DEVNULL
+    ) as process:
         while not any(tmp_path.glob("*.checkpoint")):
             assert process.poll() is None
             time.sleep(0.01)
@@ -111,7 +127,13 @@ def test_two_ranks_train_together_and_one_saves(tmp_path):
     write_idx_folder(tmp_path / "idx")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
     env = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     result = python(*launch, "-m", "xornet", *TRAIN, "--epochs", "12", cwd=tmp_path, env=env)
     assert result.returncode == 0, result.stderr

@@ -31,7 +31,11 @@ def convert(module, x, atol=1e-4):
         expected = copy.deepcopy(module).eval()(x).numpy()
     for found in model.graph.forward(x.numpy()), model.run(x.numpy()):
         np.testing.assert_allclose(found, expected, atol=atol * np.abs(expected).max(), rtol=0)
-    return [precision for value in range(len(model.graph.sizes)) if (precision := model.graph.precision(value))]
+    return [
+        precision
+        for value in range(len(model.graph.sizes))
+        if (precision := model.graph.precision(value))
+    ]
 
 
 def test_sign_and_its_straight_through_gradient():
@@ -44,9 +48,15 @@ def test_sign_and_its_straight_through_gradient():
 @pytest.mark.parametrize("training", [True, False])
 def test_a_layer_worked_by_hand(training):
     x = torch.tensor([[2.0, -4.0]])
-    for options, expected in ({}, 1.0), ({"precision": "binary-weight"}, 3.0), ({"k_factor": True}, 3.0):
+    for options, expected in (
+        ({}, 1.0),
+        ({"precision": "binary-weight"}, 3.0),
+        ({"k_factor": True}, 3.0),
+    ):
         layer = BinaryLinear(2, 1, **options).train(training)
-        layer.load_state_dict({"weight": torch.tensor([[0.25, -0.75]]), "bias": torch.tensor([10.0])})
+        layer.load_state_dict(
+            {"weight": torch.tensor([[0.25, -0.75]]), "bias": torch.tensor([10.0])}
+        )
         assert layer(x).item() == expected + 10
 
 
@@ -54,8 +64,18 @@ def test_a_layer_worked_by_hand(training):
 def test_random_networks_with_ties_agree_exactly(seed):
     random, layers, channels = np.random.default_rng(seed), [], 3
     for outputs in random.choice([1, 33, 63, 65, 96], 3).tolist():
-        kernel, stride, padding = (tuple(random.integers(1, high + 1, 2).tolist()) for high in (3, 2, 2))
-        conv = BinaryConv2d(channels, outputs, kernel, stride, padding, bias=False, pad_value=int(random.integers(-1, 2)))
+        kernel, stride, padding = (
+            tuple(random.integers(1, high + 1, 2).tolist()) for high in (3, 2, 2)
+        )
+        conv = BinaryConv2d(
+            channels,
+            outputs,
+            kernel,
+            stride,
+            padding,
+            bias=False,
+            pad_value=int(random.integers(-1, 2)),
+        )
         conv.weight.data = conv.weight.data.sign()
         norm, channels = nn.BatchNorm2d(outputs, eps=2.0**-30), outputs
         norm.running_mean.random_(-2, 3)
@@ -66,7 +86,11 @@ def test_random_networks_with_ties_agree_exactly(seed):
 
 
 def test_the_k_factor_makes_the_output_follow_the_inputs_size():
-    module = nn.Sequential(BinaryConv2d(6, 4, 3, 2, 1, bias=False, k_factor=True), nn.Flatten(), BinaryLinear(64, 3, False, k_factor=True))
+    module = nn.Sequential(
+        BinaryConv2d(6, 4, 3, 2, 1, bias=False, k_factor=True),
+        nn.Flatten(),
+        BinaryLinear(64, 3, False, k_factor=True),
+    )
     x = torch.randn(3, 6, 8, 8)
     assert convert(module, x).count("xnor") == 2
     model = xornet.from_torch(module, x)
@@ -88,13 +112,21 @@ class ReActUnit(nn.Module):
         soft = inside * (2 * z + z * z * (2 * below - 1)) + (1 - inside) * (1 - 2 * below)
         z = torch.sign(z).detach() - soft.detach() + soft
         real = self.weights.view(x.shape[1], x.shape[1], 3, 3)
-        self.binary = (real.abs().mean((1, 2, 3), keepdim=True) * real.sign()).detach() - real.clamp(-1, 1).detach() + real.clamp(-1, 1)
+        self.binary = (
+            (real.abs().mean((1, 2, 3), keepdim=True) * real.sign()).detach()
+            - real.clamp(-1, 1).detach()
+            + real.clamp(-1, 1)
+        )
         y = self.norm(nn.functional.conv2d(z, self.binary, padding=1)) + x
         return self.prelu(y + self.shifts[1].expand_as(y)) + self.shifts[2].expand_as(y)
 
 
 def test_users_own_binary_layers_are_packed():
-    module = with_statistics(nn.Sequential(nn.Conv2d(3, 8, 3), ReActUnit(8), ReActUnit(8), nn.AdaptiveAvgPool2d(1), nn.Flatten()))
+    module = with_statistics(
+        nn.Sequential(
+            nn.Conv2d(3, 8, 3), ReActUnit(8), ReActUnit(8), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+        )
+    )
     x = torch.randn(3, 3, 9, 9)
     module(x)
     model = xornet.from_torch(module, x)
@@ -104,7 +136,12 @@ def test_users_own_binary_layers_are_packed():
 
 @pytest.mark.parametrize(
     ("name", "precision", "binary_layers"),
-    [("convnet", "xnor", 4), ("convnet", "binary-weight", 4), ("vgg-small", "xnor", 5), ("bireal18", "xnor", 16)],
+    [
+        ("convnet", "xnor", 4),
+        ("convnet", "binary-weight", 4),
+        ("vgg-small", "xnor", 5),
+        ("bireal18", "xnor", 16),
+    ],
 )
 def test_the_named_networks_convert(name, precision, binary_layers):
     module = with_statistics(NETWORKS[name].build((3, 13, 11), 5, precision))
@@ -112,14 +149,21 @@ def test_the_named_networks_convert(name, precision, binary_layers):
 
 
 def lenet():
-    features = nn.Sequential(nn.Conv2d(1, 6, 3), nn.ReLU(), nn.Conv2d(6, 8, 3, groups=2), nn.BatchNorm2d(8), nn.ReLU())
+    features = nn.Sequential(
+        nn.Conv2d(1, 6, 3), nn.ReLU(), nn.Conv2d(6, 8, 3, groups=2), nn.BatchNorm2d(8), nn.ReLU()
+    )
     return nn.Sequential(features, nn.Flatten(), nn.Linear(128, 20), nn.ReLU(), nn.Linear(20, 2))
 
 
 def test_binarize_keeps_the_ends_the_state_dict_and_the_original():
     original = lenet()
     module = binarize(original)
-    assert [type(layer) for layer in (module[0][0], module[0][2], module[2], module[4])] == [nn.Conv2d, BinaryConv2d, BinaryLinear, nn.Linear]
+    assert [type(layer) for layer in (module[0][0], module[0][2], module[2], module[4])] == [
+        nn.Conv2d,
+        BinaryConv2d,
+        BinaryLinear,
+        nn.Linear,
+    ]
     assert type(original[2]) is nn.Linear
     original.load_state_dict(module.state_dict())
     assert convert(module, torch.randn(3, 1, 8, 8)) == ["float", "xnor", "xnor", "float"]
@@ -130,7 +174,9 @@ def test_binarize_keeps_the_ends_the_state_dict_and_the_original():
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_blocks_learn_under_autocast_with_their_weights_clipped(device):
-    module = nn.Sequential(nn.Conv2d(1, 16, 3), XnorBlock(16, 16, pool=2), nn.Flatten(), nn.Linear(144, 2)).to(device)
+    module = nn.Sequential(
+        nn.Conv2d(1, 16, 3), XnorBlock(16, 16, pool=2), nn.Flatten(), nn.Linear(144, 2)
+    ).to(device)
     y = torch.arange(64, device=device) % 2
     x = torch.randn(64, 1, 8, 8, device=device) + y[:, None, None, None]
     optimiser = torch.optim.Adam(module.parameters(), 0.1)

@@ -15,6 +15,7 @@ from xornet.errors import (
 )
 
 if TYPE_CHECKING:
+    from xornet.estimators import MLPClassifier, MLPRegressor
     from xornet.model import Model, load
     from xornet.network import NeuralNetwork
     from xornet.torch.conversion import from_torch as from_torch
@@ -25,6 +26,8 @@ __all__ = [
     "DataError",
     "DivergedError",
     "LearningWarning",
+    "MLPClassifier",
+    "MLPRegressor",
     "MissingExtraError",
     "Model",
     "ModelError",
@@ -40,6 +43,8 @@ __all__ = [
 _HOMES = {
     "Model": "model",
     "load": "model",
+    "MLPClassifier": "estimators",
+    "MLPRegressor": "estimators",
     "NeuralNetwork": "network",
     "train": "workflow",
     "from_torch": "torch.conversion",

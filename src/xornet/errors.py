@@ -25,7 +25,7 @@ class MissingExtraError(XornetError, ImportError):
     """An optional dependency that is not installed."""
 
 
-class DivergedError(XornetError, ArithmeticError):
+class DivergedError(XornetError, ValueError):
     """Training blew up. The network keeps the weights that it had before."""
 
 

@@ -2,12 +2,14 @@
 
 import math
 import os
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xornet.data.arrays import as_rows
+from xornet.data.dataset import Hints
 from xornet.engine.engine import Engine
 from xornet.engine.packing import plan
 from xornet.errors import SettingError
@@ -20,6 +22,9 @@ from xornet.graph.layers import Activation, Array, Softmax
 from xornet.graph.summary import summarise
 from xornet.kernels.jit.threads import thread_count
 from xornet.kernels.rows import READABLE_TYPES
+
+if TYPE_CHECKING:
+    from xornet.data.tables.applying import Rows
 
 
 class Model:
@@ -64,23 +69,59 @@ class Model:
             self._engine = Engine(self.graph)
         return self._engine.run(x, self._threads if threads is None else thread_count(threads))
 
-    def predict(self, data: ArrayLike) -> Array:
-        """Labels, values, or a truth table's columns. A single column comes as a vector."""
-        outputs, labels = self.run(data), np.array(self.interface.labels)
-        if self.interface.task == "classification" and outputs.shape[1] > 1:
-            return labels[outputs.argmax(axis=1)]
-        if self.interface.task != "regression":
-            outputs = labels[(self._chance_of_yes(outputs) >= 0.5).astype(int)]
-        return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+    def predict(self, data: Any) -> Array:
+        """Labels, values, or a truth table's columns. A single column comes as a vector.
 
-    def predict_proba(self, data: ArrayLike) -> Array:
+        `data` is what `run` takes, or a table: a path, a data frame, or records by column name. A
+        model that was trained on a table takes raw rows, with or without the target.
+        """
+        return self._on_rows(self.answer, data)
+
+    def predict_proba(self, data: Any) -> Array:
         """A column for each of `interface.labels`; with several yes-or-no outputs, each one's yes."""
+        return self._on_rows(self.chances, data)
+
+    def _on_rows(self, function: Callable[[Any], Array], data: Any) -> Array:
+        has_names = self.interface.input_names and (
+            hasattr(data, "columns") or isinstance(data, Mapping)
+        )
+        if not (self.interface.columns or has_names or isinstance(data, str | os.PathLike)):
+            return function(data)
+        results = [function(rows.x) for rows in self.read(data)]
+        return np.concatenate(results or [function(np.empty((0, *self.graph.input_size)))])
+
+    def read(
+        self, table: Any, hints: Hints | None = None, with_target: bool = False
+    ) -> Iterator["Rows"]:
+        """A table's rows as `run` takes them, a chunk at a time."""
+        from xornet.data.tables.applying import read_rows
+
+        return read_rows(
+            table, self.interface, math.prod(self.graph.input_size), hints or Hints(), with_target
+        )
+
+    def answer(self, x: ArrayLike, as_indices: bool = False) -> Array:
+        """`predict` for rows as `run` takes them. `as_indices` gives each label's index in its place."""
+        answers, task = self.run(x), self.interface.task
+        if task == "classification" and (outputs := math.prod(answers.shape[1:])) > 1:
+            answers = answers.reshape(len(answers), outputs).argmax(axis=1)
+        elif task != "regression":
+            answers = (self._chance_of_yes(answers) >= 0.5).astype(int)
+        answers = (
+            answers
+            if as_indices or task == "regression"
+            else np.array(self.interface.labels)[answers]
+        )
+        return answers[:, 0] if answers.shape[1:] == (1,) else answers
+
+    def chances(self, x: ArrayLike) -> Array:
+        """`predict_proba` for rows as `run` takes them."""
         if self.interface.task == "regression":
             raise SettingError("This model predicts values, so it has no probabilities.")
-        outputs = self.run(data)
+        outputs = self.run(x)
+        outputs = outputs.reshape(len(outputs), math.prod(outputs.shape[1:]))
         if self.interface.task == "classification" and outputs.shape[1] > 1:
-            is_softmax = isinstance(self.graph.nodes[-1].layer, Softmax)
-            return outputs if is_softmax else Softmax().forward(outputs)
+            return outputs if self.graph.gives_probabilities else Softmax().forward(outputs)
         yes = self._chance_of_yes(outputs)
         return np.hstack([1 - yes, yes]) if yes.shape[1] == 1 else yes
 

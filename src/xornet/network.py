@@ -107,7 +107,9 @@ class NeuralNetwork:
 
     @weights.setter
     def weights(self, matrices: Iterable[ArrayLike]) -> None:
-        self._replace(Parameters(self._checked(list(matrices)), self._parameters.norms))
+        self._replace(
+            Parameters(self._architecture.checked(list(matrices)), self._parameters.norms)
+        )
         self._lent = None
 
     @property
@@ -275,29 +277,10 @@ class NeuralNetwork:
     def _take_edits(self) -> None:
         lent, own = self._lent, self._parameters.weights
         if lent is not None and (len(lent) != len(own) or not all(map(np.array_equal, lent, own))):
-            self._replace(Parameters(self._checked(lent), self._parameters.norms))
-
-    def _checked(self, matrices: Sequence[ArrayLike]) -> list[Array]:
-        plans, checked = self._architecture.layers, []
-        if len(matrices) != len(plans):
-            raise SettingError(
-                f"weights must have {len(plans)} matrices, one a layer, not {len(matrices)}."
-            )
-        for index, (plan, matrix) in enumerate(zip(plans, matrices, strict=True)):
-            name, shape = f"weights[{index}]", (plan.inputs + 1, plan.outputs)
-            with np.errstate(over="ignore"):
-                array = as_numbers(matrix, name).astype(self._architecture.dtype, order="C")
-            if array.shape != shape and (*array.shape, 1) != shape:
-                raise DataError(
-                    f"{name} must have shape {shape}, with the bias row first, not {array.shape}."
-                )
-            check_finite(array, name)
-            checked.append(array.reshape(shape))
-        return checked
+            self._replace(Parameters(self._architecture.checked(lent), self._parameters.norms))
 
     def __getstate__(self) -> dict[str, Any]:
-        # The optimiser's moments are laid out for this CPU.
-        return {**vars(self), "_state": None, "_model": None}
+        return {**vars(self), "_model": None}
 
     def __repr__(self) -> str:
         options = (

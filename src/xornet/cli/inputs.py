@@ -1,10 +1,11 @@
-"""A model and the data for it, as `predict` and `eval` open them."""
+"""The options and the opening of the data that a model is given."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -34,17 +35,35 @@ pixels_option = click.option(
 )
 
 
-def open_both(
-    model_file: str, sources: Sequence[str], pixels: Range | None, threads: int | None
-) -> tuple[Model, Dataset, Array]:
-    """Also gives the data's rows as the model takes them."""
+def table_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option(
+            "--dates",
+            type=click.Choice(["dmy", "mdy"]),
+            help="For a table: day first, or month first.",
+        ),
+        click.option("--sheet", metavar="NAME", help="For a workbook. Default: its largest sheet."),
+        click.option(
+            "--encoding", metavar="NAME", help="For a table that is not in UTF or Windows-1252."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def open_arrays(
+    model: Model, sources: Sequence[str], pixels: Range | None
+) -> tuple[Dataset, Array]:
+    """Data that is not a table, and its rows as the model takes them."""
     import numpy as np
 
     from xornet.data.arrays import as_rows, channels_last, check_finite
     from xornet.data.sources import open_for_model
-    from xornet.model import load
 
-    model = load(model_file, threads=threads)
+    if model.interface.columns and Path(sources[0]).exists():
+        raise click.UsageError(
+            f"The model was trained on a table, and {' '.join(sources)} is not one table."
+        )
     size, own_shape = model.graph.input_size, model.interface.image_shape
     is_planar = len(size) == 3 and size[0] <= 4 < size[2]
     dataset = open_for_model(
@@ -68,7 +87,7 @@ def open_both(
         x = x.reshape(len(x), -1)
     x = as_rows(x, size, dataset.name, own_shape)
     check_finite(x, dataset.name)
-    return model, dataset, x
+    return dataset, x
 
 
 def _image_shape(size: Size, is_planar: bool) -> Size:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from xornet.evaluation import Scores
     from xornet.training.fit import Progress
 
 INTERRUPTED = 130
@@ -19,14 +18,6 @@ _SECONDS_A_LINE = 10
 
 def remark(text: str) -> None:
     click.echo(text, file=sys.stderr)
-
-
-def describe(scores: Scores) -> str:
-    if "accuracy" in scores:
-        return f"accuracy {scores['accuracy']:.2%}"
-    return f"RMSE {scores['rmse']:.4g}" + (
-        "" if scores["r2"] is None else f", R² {scores['r2']:.4f}"
-    )
 
 
 class ProgressReport:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import itertools
 import os
 import time
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xornet.cli.output import INTERRUPTED, ProgressReport, describe, remark
+from xornet.cli.inputs import table_options
+from xornet.cli.output import INTERRUPTED, ProgressReport, remark
 from xornet.files import check_writable
 from xornet.text import aligned
 
@@ -36,12 +38,26 @@ def _sizes(
         raise click.BadParameter(f"{text!r} is not a list of sizes such as 64,64.") from None
 
 
+def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    return [name for names in csv.reader(texts, skipinitialspace=True) for name in names if name]
+
+
 def _choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
 @click.command()
 @click.argument("data")
+@click.option(
+    "--target", metavar="COL", help="For a table: the column to predict, by name or number from 1."
+)
+@click.option(
+    "--ignore",
+    callback=_names,
+    multiple=True,
+    metavar="COL,COL",
+    help="For a table: columns to leave out.",
+)
 @click.option("--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none.")
 @click.option(
     "--arch",
@@ -61,7 +77,7 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option(
     "--activation",
-    type=_choice("relu", "tanh", "sigmoid", "identity"),
+    type=_choice("relu", "elu", "tanh", "sigmoid", "identity"),
     help="Of the hidden layers.",
 )
 @click.option("--epochs", type=click.IntRange(1), metavar="N", help="Passes over the data.")
@@ -69,6 +85,7 @@ def _choice(*names: str) -> click.Choice[str]:
 @click.option("--learning-rate", type=float, metavar="RATE", help="Adam's rate at the start.")
 @click.option("--image-size", type=click.IntRange(1), metavar="N", help="Scale image files to N×N.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Default: 0.")
+@table_options
 @threads_option
 @click.option(
     "-o", "--output", type=Path, metavar="FILE", help="Default: a free name in this folder."
@@ -76,11 +93,14 @@ def _choice(*names: str) -> click.Choice[str]:
 def train(data: str, output: Path | None, **options: Any) -> int:
     """Train a network on DATA, score it and save it.
 
-    DATA is an .npz file with x and y, a folder of IDX files as MNIST's, a folder with a sub-folder of
+    DATA is a table (CSV, TSV, xlsx, Parquet; - for standard input) with --target. Or it is an
+    .npz file with x and y, a folder of IDX files as MNIST's, a folder with a sub-folder of
     images for each class, or a built-in set: xor, xnor, and, nand, or, nor, not, spiral, circles,
     moons or digits. Options left out are chosen from it.
     """
-    target = output or Path(f"{Path(os.path.abspath(data)).stem or 'model'}.safetensors")
+    target = output or Path(
+        f"{Path(os.path.abspath(data.removesuffix('.gz'))).stem.lstrip('-') or 'model'}.safetensors"
+    )
     # Of the processes that torchrun starts, only the first reports and saves.
     is_leader = os.environ.get("RANK", "0") == "0"
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not options["arch"]:
@@ -100,7 +120,7 @@ def train(data: str, output: Path | None, **options: Any) -> int:
         if not is_leader:
             job.run()
             return 0
-        remark(f"Training {job.network_name} ({options['precision']}) for {_purpose(job)}.")
+        remark("\n".join(job.describe()))
         start = time.perf_counter()
         try:
             job.run()
@@ -133,18 +153,6 @@ def _save(model: Model, path: Path) -> None:
     click.echo(f"Saved {path} ({path.stat().st_size:,} bytes)")
 
 
-def _purpose(job: Job) -> str:
-    interface, rows = job.interface, f"{len(job.examples.rows):,} rows"
-    if job.is_truth_table:
-        return f"a truth table of {rows}"
-    kind = (
-        f"{len(interface.labels):,} classes"
-        if interface.task == "classification"
-        else interface.task
-    )
-    return f"{kind} on {rows}"
-
-
 def _account(job: Job, seconds: float) -> str:
     history = job.history
     text = f"Trained {len(history.loss):,} epochs in {seconds:.3g} s"
@@ -155,10 +163,14 @@ def _account(job: Job, seconds: float) -> str:
 
 def _print_result(job: Job, model: Model) -> bool:
     """Returns False for a truth table with a wrong row."""
-    scores, dataset = job.test_score(model), job.dataset
-    if not job.is_truth_table:
-        click.echo(f"Test {describe(scores)} on {scores['rows']:,} held-out rows")
-        return True
+    if job.is_truth_table:
+        _print_table(job, model)
+    click.echo(job.verdict(model))
+    return not job.is_truth_table or job.test_score(model)["accuracy"] == 1
+
+
+def _print_table(job: Any, model: Model) -> None:
+    dataset = job.dataset
     rows = len(dataset.x)
     if rows <= _MOST_PRINTED_ROWS:
         x, y = dataset.x.reshape(rows, -1), dataset.targets.reshape(rows, -1)
@@ -175,6 +187,3 @@ def _print_result(job: Job, model: Model) -> bool:
             ]
             lines.append([inputs, *cells, "" if (wanted == answer).all() else "wrong"])
         click.echo(aligned(lines))
-    right = round((scores.get("accuracy") or 0) * rows)
-    click.echo(f"{right:,} of {rows:,} rows right")
-    return right == rows

@@ -1,12 +1,36 @@
 """Rows and targets from one source."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xornet.errors import DataError
 from xornet.graph.layers import Array, Size
 
+IMAGE_SUFFIXES = {
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".pgm",
+    ".ppm",
+    ".avif",
+}
 MOST_BYTES = 16 * 2**30
 """In one file, after decompression."""
+
+
+class Hints(NamedTuple):
+    """What a table's file cannot always say of itself."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    dates: str | None = None
+    """"dmy" or "mdy"."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,24 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from xornet.data.dataset import Dataset, check_bytes
+from xornet.data.dataset import IMAGE_SUFFIXES, Dataset, check_bytes
 from xornet.errors import DataError
 from xornet.graph.layers import Array, Size
 
-SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".pgm",
-    ".ppm",
-    ".avif",
-}
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF"]
 _TEST_NAMES = ("test", "testing", "val", "valid", "validation")
 _GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16B"}
@@ -41,7 +27,7 @@ def find_images(folder: Path) -> list[Path]:
     for path in sorted(filter(_is_visible, folder.iterdir())):
         if path.is_dir():
             found += [] if folder.resolve().is_relative_to(path.resolve()) else find_images(path)
-        elif path.suffix.lower() in SUFFIXES:
+        elif path.suffix.lower() in IMAGE_SUFFIXES:
             found.append(path)
         elif path.suffix.lower() in (".heic", ".heif"):
             raise DataError(f"Cannot read {path}: convert HEIC images to JPEG or PNG first.")

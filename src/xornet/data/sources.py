@@ -9,11 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from xornet.data import builtin, idx, npz
-from xornet.data.dataset import Dataset
+from xornet.data.dataset import IMAGE_SUFFIXES, Dataset
 from xornet.errors import DataError
 from xornet.graph.layers import Size
 
 Source = str | os.PathLike[str]
+
+
+def is_table(source: object) -> bool:
+    """Anything in memory, and any file that is not an `.npz` or an image."""
+    if not isinstance(source, str | os.PathLike):
+        return True
+    if isinstance(source, str) and source.lower() in builtin.NAMES:
+        return False
+    path = Path(source)
+    return source == "-" or (
+        path.exists() and not path.is_dir() and path.suffix.lower() not in (".npz", *IMAGE_SUFFIXES)
+    )
 
 
 def open_for_training(source: Source, image_side: int = 32, is_fixed: bool = False) -> Dataset:
@@ -22,7 +34,9 @@ def open_for_training(source: Source, image_side: int = 32, is_fixed: bool = Fal
         if dataset := _arrays(source, for_training=True):
             return dataset
         if not Path(source).is_dir():
-            raise _unknown_kind(source)
+            raise DataError(
+                f"{source} is one image. To train, give a folder with a sub-folder for each class."
+            )
         from xornet.data import images
 
         return images.read_folder(Path(source), None, image_side, is_fixed)
@@ -38,11 +52,9 @@ def open_for_model(sources: Sequence[Source], image_shape: Size) -> Dataset:
         paths = [Path(source) for source in sources]
         is_folder = len(paths) == 1 and paths[0].is_dir()
         for path in () if is_folder else paths:
-            if path.suffix.lower() not in images.SUFFIXES:
-                raise (
-                    _unknown_kind(path)
-                    if len(paths) == 1
-                    else DataError(f"{path} is not an image file.")
+            if path.suffix.lower() not in IMAGE_SUFFIXES:
+                raise DataError(
+                    f"{path} is not an image file. Only images can be given several at a time."
                 )
         if not image_shape:
             raise DataError(f"The model was not trained on images, so it cannot take {sources[0]}.")
@@ -56,8 +68,6 @@ def _arrays(source: Source, for_training: bool) -> Dataset | None:
     if isinstance(source, str) and source.lower() in builtin.NAMES:
         dataset = builtin.builtin(source.lower())
         return dataset if for_training else dataset.test or dataset
-    if not isinstance(source, str | os.PathLike):
-        raise DataError(f"The data must be a path or a built-in name, not {type(source).__name__}.")
     path = Path(source)
     if not path.exists():
         raise DataError(
@@ -66,12 +76,6 @@ def _arrays(source: Source, for_training: bool) -> Dataset | None:
     if path.is_dir():
         return idx.read_folder(path, for_training) if idx.find_files(path) else None
     return npz.read_npz(path, for_training) if path.suffix.lower() == ".npz" else None
-
-
-def _unknown_kind(source: Source) -> DataError:
-    return DataError(
-        f"Cannot read {source}: xornet reads .npz files, and folders of IDX files or images."
-    )
 
 
 @contextmanager

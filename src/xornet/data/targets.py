@@ -3,12 +3,12 @@
 import numpy as np
 
 from xornet.data.arrays import as_numbers, check_finite
-from xornet.errors import DataError, SettingError
-from xornet.graph.interface import TASKS, Interface
+from xornet.errors import DataError
+from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 
 MOST_CLASSES = 100_000
-_FEW_VALUES = 20
+_FEW_VALUES = 12
 
 
 def plain_targets(y: Array) -> Array:
@@ -25,18 +25,12 @@ def is_one_hot(y: Array) -> bool:
 
 def encode_targets(y: Array, task: str | None) -> tuple[Interface, Array]:
     """The task with its labels, and the targets as class numbers, 0/1 columns or values."""
-    if task not in (None, *TASKS):
-        raise SettingError(f"task must be one of {', '.join(TASKS)}; not {task!r}.")
     plain = plain_targets(y)
     y = y if task in ("logic", "regression") and y.ndim == 2 else plain
     values = np.unique(y)
     is_bits = y.dtype.kind != "U" and any(np.isin(values, pair).all() for pair in ((0, 1), (-1, 1)))
     task = task or (
-        "logic"
-        if y.ndim == 2 and is_bits
-        else "classification"
-        if _are_classes(y, values)
-        else "regression"
+        "logic" if y.ndim == 2 and is_bits else "classification" if are_classes(y) else "regression"
     )
     if task == "regression":
         return Interface(), as_numbers(y, "For regression, y")
@@ -58,11 +52,17 @@ def _are_whole(values: Array) -> bool:
     return bool(((values == np.round(values)) & (np.abs(values) < 2.0**53)).all())
 
 
-def _are_classes(y: Array, values: Array) -> bool:
-    """Text, a few whole numbers, or many if they count up from 0 or 1 and each comes often."""
+def are_classes(y: Array) -> bool:
+    """Text, two values, a few whole numbers, or many if they count up from 0 or 1 and are about equally common."""
     if y.dtype.kind in "Ub":
         return True
-    if y.ndim == 2 or not _are_whole(values.astype(np.float64)):
+    values, counts = np.unique(y, return_counts=True)
+    if y.ndim == 1 and len(values) == 2:
+        return len(y) >= 4
+    if y.ndim == 2 or not len(y) or not _are_whole(values.astype(np.float64)):
         return False
     is_numbering = values[0] in (0, 1) and int(values[-1]) - int(values[0]) == len(values) - 1
-    return len(y) >= 2 * len(values) and (len(values) <= _FEW_VALUES or is_numbering)
+    is_even = np.percentile(counts, 10) >= counts.mean() / 3
+    return len(y) >= 2 * len(values) and (
+        len(values) <= _FEW_VALUES or bool(is_numbering and is_even)
+    )

@@ -83,6 +83,11 @@ class Workspace:
         sources = [buffers.get(source) for source in inputs]
         if isinstance(layer, structure.Slice):
             buffers.reals[value] = sources[0][:, layer.start : layer.stop]
+        elif isinstance(layer, structure.Take):
+            picks, target = layer.indices.astype(np.int64)[None], buffers.new_reals(value, size[0])
+            buffers.add(
+                layout.gather(sources[0], picks, target, buffers.count(), 1, size[0]), 2 * size[0]
+            )
         elif isinstance(layer, layers.Softmax):
             rows, target = buffers.count(pixels(size)), buffers.new_reals(value, size[0])
             call = softmax(buffers.vector, layer.log, sources[0], target, rows, size[0])

@@ -18,7 +18,7 @@ from xornet.graph.records import decode, encode
 
 VERSION = 1
 _KEY = "xornet"
-_TENSOR_TYPES = {"F32", "F64", "U8", "BOOL"}
+_TENSOR_TYPES = {"F32", "F64", "I32", "U8", "BOOL"}
 
 
 def to_bytes(graph: Graph, interface: Interface) -> bytes:

@@ -10,8 +10,9 @@ import numpy as np
 
 from xornet.errors import ModelError
 from xornet.graph.layers import Activation, Array, Layer, Signs, Size, Threshold, Weighted, require
+from xornet.graph.layers import Affine, Softmax
 from xornet.graph.spatial import Conv, MaxPool
-from xornet.graph.structure import Concat, Rearrangement, Slice
+from xornet.graph.structure import Add, Concat, Rearrangement, Slice
 
 MOST_NODES = 10_000
 MOST_VALUES = 2**28
@@ -90,7 +91,7 @@ class Graph:
             if isinstance(values, Signs):
                 require(self.dtype == "float32", "binary layers run in float32")
                 continue
-            expected = "bool" if name == "flip" else self.dtype
+            expected = {"flip": "bool", "indices": "int32"}.get(name, self.dtype)
             require(values.dtype == expected, f"`{name}` is {values.dtype}, not {expected}")
             is_valid = (
                 ~np.isnan(values) if name in ("level", "low", "high") else np.isfinite(values)
@@ -127,6 +128,14 @@ class Graph:
 
     def holds_integers(self, value: int) -> bool:
         return self.precision(value) == "xnor" and "bias" not in self.node(value).layer.arrays()
+
+    @cached_property
+    def gives_probabilities(self) -> bool:
+        """Whether the output is a softmax, or the mean of several."""
+        value = len(self.nodes)
+        while isinstance(self.layer(value), Affine | Add | Rearrangement):
+            value = self.node(value).inputs[0]
+        return isinstance(layer := self.layer(value), Softmax) and not layer.log
 
     def precision(self, value: int) -> str | None:
         """Of the layer that computes this value, if it has weights."""

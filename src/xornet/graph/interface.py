@@ -11,6 +11,51 @@ Label = bool | int | float | str
 
 
 @dataclass(frozen=True)
+class Column:
+    """A column of the table that a model was trained on, and the graph's inputs that it gives.
+
+    A category gives its index in `categories`, or −1. A number gives itself, or `fill` if it is
+    missing. A date does the same in days since 1970, and then gives that modulo each of `periods`.
+    With `flags_missing`, one more input is 1 where the value was missing.
+    """
+
+    name: str
+    kind: str
+    """"number", "category", "date", "target" or "unused"."""
+    categories: tuple[str, ...] = ()
+    """"" stands for a missing value."""
+    fill: float | None = None
+    flags_missing: bool = False
+    periods: tuple[float, ...] = ()
+    decimal_mark: str = "."
+    is_grouped: bool = False
+    """Whether its numbers had separators of thousands."""
+    date_order: str | None = None
+    note: str = ""
+    """Why it is unused."""
+
+    def __post_init__(self) -> None:
+        require(
+            self.kind in ("number", "category", "date", "target", "unused"),
+            f"a column cannot be {self.kind!r}",
+        )
+        is_known = self.decimal_mark in (".", ",") and self.date_order in (None, "dmy", "mdy")
+        is_finite = (
+            all(map(math.isfinite, (self.fill or 0, *self.periods)))
+            and min(self.periods, default=1) > 0
+        )
+        require(is_known and is_finite, f"the column {self.name!r} is described wrongly")
+
+    @property
+    def is_input(self) -> bool:
+        return self.kind not in ("target", "unused")
+
+    @property
+    def inputs(self) -> int:
+        return (1 + len(self.periods) + self.flags_missing) * self.is_input
+
+
+@dataclass(frozen=True)
 class Interface:
     task: str = "regression"
     """"logic" has one yes-or-no answer in each output."""
@@ -22,6 +67,9 @@ class Interface:
     """Of the raw images that the model was trained on: (height, width), then any channels."""
     is_imported: bool = False
     """The graph came from elsewhere, so nothing is known of how its inputs were prepared."""
+    columns: tuple[Column, ...] = ()
+    """If it was trained on a table: all of that table's, in order."""
+    has_header: bool = False
 
     def check(self, graph: Graph) -> None:
         inputs, outputs = math.prod(graph.input_size), math.prod(graph.sizes[-1])
@@ -34,3 +82,6 @@ class Interface:
         require(len(self.output_names) in (0, outputs), "the output names do not fit the outputs")
         fits = math.prod(self.image_shape) == inputs and min(self.image_shape, default=0) > 0
         require(fits or not self.image_shape, "the image shape does not fit the inputs")
+        targets = sum(column.kind == "target" for column in self.columns)
+        fits = sum(column.inputs for column in self.columns) == inputs and targets > 0
+        require(fits or not self.columns, "the table's columns do not fit the inputs")

@@ -39,6 +39,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sign": lambda z: np.where(z >= 0, 1, -1).astype(z.dtype),
     "signum": np.sign,
     "abs": np.abs,
+    "exp": np.exp,
+    "elu": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
     "round": np.round,
 }
 

@@ -60,6 +60,24 @@ class Slice(Layer):
 
 
 @dataclass(frozen=True, eq=False)
+class Take(Layer):
+    """Entries of a vector, in any order and as often as wanted."""
+
+    indices: Array
+
+    def _size_from(self, size: Size) -> Size:
+        fits = (
+            self.indices.ndim == len(size) == 1
+            and ((self.indices >= 0) & (self.indices < size[0])).all()
+        )
+        require(fits, f"its indices reach outside {size}")
+        return self.indices.shape
+
+    def forward(self, *inputs: Array) -> Array:
+        return inputs[0][:, self.indices]
+
+
+@dataclass(frozen=True, eq=False)
 class Rearrangement(Layer):
     """Moves values about and changes none."""
 

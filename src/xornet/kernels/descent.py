@@ -69,6 +69,7 @@ def begin_step(
     part: int,
     parts: int,
     is_adam: bool,
+    corrects_epsilon: bool,
     coefficients: Pointer,
     settings: Pointer,
     powers: Pointer,
@@ -82,5 +83,6 @@ def begin_step(
         powers[POWER2] = powers[POWER2] * settings[BETA2]
         root = math.sqrt(1 - powers[POWER2])
         rate *= root / (1 - powers[POWER1])
-        coefficients[EPSILON] = settings[EPSILON] * root
+        if corrects_epsilon:
+            coefficients[EPSILON] = settings[EPSILON] * root
     coefficients[RATE] = rate

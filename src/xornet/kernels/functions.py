@@ -54,10 +54,14 @@ def log(x: Tile) -> Tile:
     return fma(exponent.astype(np.int32).astype(x.dtype), math.log(2), ratio * series)
 
 
+def _exp_minus_one(x: Tile) -> Any:
+    power, fraction = _exp_parts(clip(x, -40, 40))
+    return fma(power, fraction, power - 1)
+
+
 def _tanh(z: Tile) -> Any:
-    power, fraction = _exp_parts(clip(z + z, -40, 40))
-    exp_minus_one = fma(power, fraction, power - 1)
-    return exp_minus_one / (exp_minus_one + 2)
+    rise = _exp_minus_one(z + z)
+    return rise / (rise + 2)
 
 
 def _either(z: Tile, low: float) -> Tile:
@@ -74,6 +78,11 @@ _ACTIVATIONS = {
     "identity": _Activation(lambda z: z, lambda gradient, a: gradient),
     "relu": _Activation(lambda z: maximum(z, 0), lambda gradient, a: where(a > 0, gradient, 0)),
     "sigmoid": _Activation(lambda z: 1 / (1 + exp(-z)), lambda gradient, a: gradient * a * (1 - a)),
+    "exp": _Activation(exp, lambda gradient, a: gradient * a),
+    "elu": _Activation(
+        lambda z: where(z > 0, z, _exp_minus_one(z)),
+        lambda gradient, a: where(a > 0, gradient, fma(gradient, a, gradient)),
+    ),
     "tanh": _Activation(_tanh, lambda gradient, a: gradient * fma(-a, a, 1)),
 }
 _WITHOUT_BACKWARD: dict[str, Callable[[Tile], Tile]] = {

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from xornet.kernels.functions import activate, backward, exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Shape
-from xornet.kernels.jit.simd import absolute, first_lane, fma, maximum, row_sum, where
+from xornet.kernels.jit.simd import absolute, first_lane, fma, maximum, minimum, row_sum, where
 from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
@@ -24,6 +24,8 @@ class Head(NamedTuple):
     row_losses: Memory
     rows: Count
     columns: Count
+    most_surprise: float
+    """Where each term of the reported cross-entropy is cut off. The deltas are not."""
 
     def delta_scale(self, shape: Shape, row: Any) -> Any:
         """The loss is a mean over the batch."""
@@ -35,13 +37,17 @@ class Head(NamedTuple):
 
 
 @traced
-def _loss_and_delta(activation: str, loss: str, z: Tile, a: Tile, y: Tile) -> tuple[Tile, Tile]:
+def _loss_and_delta(
+    activation: str, loss: str, z: Tile, a: Tile, y: Tile, most: float
+) -> tuple[Tile, Tile]:
     error = a - y
     if loss == "squared":
         return 0.5 * error * error, backward(activation, error, a)
+    if loss == "poisson":
+        return y * (log(maximum(y, 1e-30)) - z) + error, error
     # tanh z is 2·sigmoid(2z) − 1. Working from the logit keeps a saturated output's loss exact.
     logit, target = (z, y) if activation == "sigmoid" else (z + z, fma(y, 0.5, 0.5))
-    return maximum(logit, 0) - logit * target + log(1 + exp(-absolute(logit))), error
+    return minimum(maximum(logit, 0) - logit * target + log(1 + exp(-absolute(logit))), most), error
 
 
 @kernel
@@ -54,7 +60,7 @@ def pointwise_loss(
         for column in range(0, head.columns, shape.columns):
             z, y = head.z.load(shape, row, column), head.targets.load(shape, row, column)
             a = activate(activation, z)
-            losses, deltas = _loss_and_delta(activation, loss, z, a, y)
+            losses, deltas = _loss_and_delta(activation, loss, z, a, y, head.most_surprise)
             is_real = shape.column_numbers(column) < head.columns
             head.outputs.store(a, row, column)
             head.deltas.store(where(is_real, deltas * scale, 0.0), row, column)
@@ -76,7 +82,8 @@ def softmax_loss(part: int, parts: int, shape: Shape, cross_entropy: bool, head:
             head.outputs.store(a, row, column)
             head.deltas.store(error * scale, row, column)
             if cross_entropy:
-                total = fma(y, peak - head.z.load(shape, row, column) + log_powers, total)
+                surprise = peak - head.z.load(shape, row, column) + log_powers
+                total = fma(y, minimum(surprise, head.most_surprise), total)
             else:
                 total = fma(0.5 * error, error, total)
                 overlap = fma(a, error, overlap)

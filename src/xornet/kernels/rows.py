@@ -98,15 +98,23 @@ def load_rows(
 
 @kernel
 def load_one_hot(
-    part: int, parts: int, shape: Shape, classes: Source, target: Matrix, rows: int, columns: int
+    part: int,
+    parts: int,
+    shape: Shape,
+    classes: Source,
+    target: Matrix,
+    rows: int,
+    columns: int,
+    smoothing: float,
 ) -> None:
     start, stop = share(part, parts, rows, 1)
     for row in range(start, stop):
         classes.prefetch(row, 0)
         hot = classes.row(row)[0]
         for column in range(0, columns, shape.columns):
-            is_hot = shape.column_numbers(column).equals(hot)
-            target.store(where(is_hot, shape.full(1), 0.0), row, column)
+            numbers = shape.column_numbers(column)
+            floor = where(numbers < columns, shape.full(smoothing / columns), 0.0)
+            target.store(where(numbers.equals(hot), floor + (1 - smoothing), floor), row, column)
 
 
 @kernel

@@ -87,7 +87,9 @@ class ConvolutionalFit:
         """However it ends, `network` is then the best so far."""
         if self.cluster.rank == 0:
             together = f", in {self.cluster.size} processes" * (self.cluster.size > 1)
-            logging.getLogger("xornet").info("PyTorch trains on %s%s.", self.cluster.device.type, together)
+            logging.getLogger("xornet").info(
+                "PyTorch trains on %s%s.", self.cluster.device.type, together
+            )
         self._resume()
         learner = self.cluster.wrap(self.network)
         try:

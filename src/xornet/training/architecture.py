@@ -8,15 +8,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from xornet.errors import SettingError
+from xornet.data.arrays import as_numbers, check_finite
+from xornet.errors import DataError, SettingError
 from xornet.graph import layers
 from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Array
 from xornet.kernels.normalisation import EPSILON
 
-HIDDEN_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity", "step")
-OUTPUT_ACTIVATIONS = (*HIDDEN_ACTIVATIONS, "softmax")
+HIDDEN_ACTIVATIONS = ("sigmoid", "tanh", "relu", "elu", "identity", "step")
+OUTPUT_ACTIVATIONS = (*HIDDEN_ACTIVATIONS, "softmax", "exp")
 PRECISIONS = ("float", "binary-weight", "xnor")
 MOST_LAYERS = 1_000
 MOST_WEIGHTS = 500_000_000
@@ -127,6 +129,25 @@ class Architecture:
                     *np.array([[1], [0], [1]], self.dtype).repeat(plan.outputs, axis=1)
                 )
         return Parameters(weights, norms)
+
+    def checked(self, matrices: Sequence[ArrayLike]) -> list[Array]:
+        """Copies of weights that a user gave."""
+        plans, checked = self.layers, []
+        if len(matrices) != len(plans):
+            raise SettingError(
+                f"weights must have {len(plans)} matrices, one a layer, not {len(matrices)}."
+            )
+        for index, (plan, matrix) in enumerate(zip(plans, matrices, strict=True)):
+            name, shape = f"weights[{index}]", (plan.inputs + 1, plan.outputs)
+            with np.errstate(over="ignore"):
+                array = as_numbers(matrix, name).astype(self.dtype, order="C")
+            if array.shape != shape and (*array.shape, 1) != shape:
+                raise DataError(
+                    f"{name} must have shape {shape}, with the bias row first, not {array.shape}."
+                )
+            check_finite(array, name)
+            checked.append(array.reshape(shape))
+        return checked
 
     def graph(self, parameters: Parameters, scaling: Scaling | None = None) -> Graph:
         dtype = self.dtype if self.precision == "float" else "float32"

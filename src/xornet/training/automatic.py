@@ -112,7 +112,7 @@ class AutomaticFit(Fit):
     def _baseline(self) -> float:
         """The loss of always answering with the mean target."""
         targets, output = self.examples.targets(self._sample), self.state.architecture.output
-        if self.settings.loss == "squared":
+        if self.settings.loss != "cross-entropy":
             return float(targets.var(axis=0).sum() / 2) or 1.0
         chances = (targets.mean(axis=0) + 1) / 2 if output == "tanh" else targets.mean(axis=0)
         chances = chances if output == "softmax" else np.concatenate([chances, 1 - chances])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +22,8 @@ _MOST_TABLE_INPUTS = 24
 class Examples:
     """Arrays that kernels can read. Only `rows` of them count, so a split copies no data."""
 
-    x: Array
+    x: Any
+    """An array or, for the trainer alone, a CSR matrix."""
     y: Array
     """Class numbers as an int32 vector, or a matrix."""
     outputs: int
@@ -144,7 +145,7 @@ class Examples:
     def loss_for(self, output: str, wanted: str | None) -> str:
         """Check that this output can give the targets, and choose its loss if none is `wanted`."""
         low, high = self.target_range
-        least = {"sigmoid": 0, "softmax": 0, "relu": 0, "tanh": -1}.get(output, -np.inf)
+        least = {"sigmoid": 0, "softmax": 0, "relu": 0, "exp": 0, "tanh": -1}.get(output, -np.inf)
         is_bounded = output in ("sigmoid", "softmax", "tanh")
         if low < least or (is_bounded and high > 1):
             raise DataError(
@@ -163,7 +164,11 @@ class Examples:
             raise SettingError(
                 f"Cross-entropy needs a sigmoid, tanh or softmax output, not {output}."
             )
-        return wanted or ("cross-entropy" if is_bounded else "squared")
+        if wanted == "poisson" and output != "exp":
+            raise SettingError(f"The Poisson loss needs an exp output, not {output}.")
+        return wanted or (
+            "poisson" if output == "exp" else "cross-entropy" if is_bounded else "squared"
+        )
 
     def interface(self, output: str) -> Interface:
         if self.has_classes or output == "softmax":

@@ -1,12 +1,13 @@
 """The buffers of one batch, and the forward and backward passes as lists of kernel calls."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xornet.graph.graph import Scaling
 from xornet.graph.layers import Array
-from xornet.kernels import epochs, losses, normalisation, rows
+from xornet.kernels import epochs, losses, normalisation, penalty, rows
 from xornet.kernels.descent import Descend
 from xornet.kernels.jit.calls import Variable
 from xornet.kernels.jit.memory import Transposed, allocate, padded, round_up, tile_shape
@@ -20,6 +21,7 @@ from xornet.kernels.matmul import (
     transpose_panels,
 )
 from xornet.kernels.noise import drop_out
+from xornet.kernels.sparse import SparseBatch, descend_sparse, multiply_sparse
 from xornet.training.architecture import LayerPlan
 from xornet.training.examples import Examples
 from xornet.training.settings import Settings
@@ -38,7 +40,9 @@ class _Layer(NamedTuple):
 
 
 class Passes:
-    def __init__(self, state: State, settings: Settings, batch_size: int, cursor: Array) -> None:
+    def __init__(
+        self, state: State, settings: Settings, batch_size: int, cursor: Array, like: Examples
+    ) -> None:
         architecture = state.architecture
         self._state, self._settings, self._batch_size, self._cursor = (
             state,
@@ -52,7 +56,8 @@ class Passes:
         self.fault = np.zeros(1, np.int64)
         self._layers: list[_Layer] = []
         # Each layer's inputs, after a column of ones that meets the bias row.
-        self._activations = [self._with_ones(architecture.sizes[0])]
+        self._sparse = None if isinstance(like.x, np.ndarray) else self._sparse_batch(like.x)
+        self._activations = [self._with_ones(1 if self._sparse else architecture.sizes[0])]
         for plan, views in zip(architecture.layers, state.layers, strict=True):
             weights = views.weights[0]
             width = len(weights) * weights.shape[2]
@@ -74,6 +79,16 @@ class Passes:
         self._row_weights, self.row_losses = self._buffer(1), self._buffer(1)
         self._row_weights[:, 0] = 1
 
+    def _sparse_batch(self, x: Any) -> SparseBatch:
+        words = epochs.INPUTS, epochs.INPUT_COLUMNS, epochs.INPUT_ROW_STARTS, epochs.BATCH_ORDER
+        types = x.data.dtype, x.indices.dtype, x.indptr.dtype, np.int64
+        pointers = (
+            Variable(self._cursor, word, dtype) for word, dtype in zip(words, types, strict=True)
+        )
+        return SparseBatch(
+            *pointers, self._rows, int(not self._state.architecture.layers[0].is_normalised)
+        )
+
     def _buffer(self, columns: int, margin: int = 0) -> Array:
         lanes = self._vector.lanes
         # An odd number of vectors a row spreads a column over all the cache's sets.
@@ -90,11 +105,11 @@ class Passes:
     def _cost(self, values_a_row: int, instructions: float = 1) -> int:
         return int(self._batch_size * values_a_row * instructions) // self._vector.lanes + 1
 
-    def load(self, examples: Examples, jitter: bool = False) -> list[Step]:
+    def load(self, examples: Examples, for_training: bool = False) -> list[Step]:
         """The arrays' addresses come from the cursor; only their types and scalings are fixed."""
 
         def source(word: int, array: Array, scaling: Scaling | None = None) -> rows.Source:
-            columns = array[0].size
+            columns = math.prod(array.shape[1:])
             width = round_up(columns, self._vector.lanes)
             table = scaling and padded(scaling.table(columns), width, np.float64)
             order = Variable(self._cursor, epochs.BATCH_ORDER, np.int64)
@@ -105,16 +120,17 @@ class Passes:
             return Step(call, self._cost(found.columns, 4))
 
         inputs = source(epochs.INPUTS, examples.x, examples.x_scaling)
-        if jitter and self._settings.pixel_strides:
+        if for_training and self._settings.pixel_strides:
             seed = Variable(self._cursor, epochs.BATCH_SEED)
             inputs = inputs._replace(
                 jitter=rows.Jitter(seed, *self._settings.pixel_strides, len(examples.x))
             )
-        steps = [copy(inputs, self._activations[0][:, 1:])]
+        steps = [] if self._sparse else [copy(inputs, self._activations[0][:, 1:])]
         targets = source(epochs.TARGETS, examples.y, examples.y_scaling)
         if examples.has_classes:
+            smoothing = float(self._settings.label_smoothing * for_training)
             call = rows.load_one_hot(
-                self._vector, targets, self._targets, self._rows, examples.outputs
+                self._vector, targets, self._targets, self._rows, examples.outputs, smoothing
             )
             steps.append(Step(call, self._cost(examples.outputs, 3)))
         else:
@@ -145,10 +161,16 @@ class Passes:
             first = int(plan.is_normalised)
             sink = Activate("identity" if plan.is_normalised else plan.activation, layer.sums)
             factors = inputs[:, first:], layer.effective[:, first:]
-            call = multiply(
-                layer.tiles, *factors, sink, self._rows, plan.inputs + 1 - first, layer.panels
-            )
-            steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
+            if self._sparse and index == 0:
+                call = multiply_sparse(
+                    layer.tiles.single, self._sparse, factors[1], sink, layer.panels
+                )
+                steps.append(Step(call, self._cost(plan.outputs, 100)))
+            else:
+                call = multiply(
+                    layer.tiles, *factors, sink, self._rows, plan.inputs + 1 - first, layer.panels
+                )
+                steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
             if plan.is_normalised:
                 outputs, done = (
                     self._activations[index + 1][:, 1:],
@@ -163,15 +185,44 @@ class Passes:
     def score(self, loss: str) -> Step:
         output, columns = self._state.architecture.output, self._layers[-1].plan.outputs
         shape = tile_shape(self._dtype, losses.ROWS_AT_ONCE)
+        most = -math.log(np.finfo(self._dtype).eps) if self._settings.scikit_learn else math.inf
         given = self._activations[-1][:, 1:], self._targets, self._row_weights
         head = losses.Head(
-            *given, self._outputs, self._layers[-1].deltas, self.row_losses, self._rows, columns
+            *given,
+            self._outputs,
+            self._layers[-1].deltas,
+            self.row_losses,
+            self._rows,
+            columns,
+            most,
         )
         if output == "softmax":
             call = losses.softmax_loss(shape, loss == "cross-entropy", head)
         else:
             call = losses.pointwise_loss(shape, output, loss, head)
         return Step(call, self._cost(columns + shape.lanes, 30))
+
+    def weigh(
+        self, alpha: float, has_weights: bool, loss_scale: float, coefficients: Array, total: Array
+    ) -> list[Step]:
+        """scikit-learn's weights and penalty for the batch."""
+        squares, steps, done = np.zeros(sum(layer.panels for layer in self._layers)), [], 0
+        for layer in self._layers if alpha else ():
+            weights = layer.views.weights[0, :, 1:]
+            call = penalty.sum_squares(
+                layer.tiles.single, weights, layer.plan.inputs, layer.panels, squares[done:]
+            )
+            steps.append(Step(call, weights.size // 4))
+            done += layer.panels
+        batch = has_weights, self._row_weights, self._rows
+        return [
+            *steps,
+            Step(
+                penalty.weigh_batch(
+                    *batch, float(alpha), squares, done, loss_scale, coefficients, total
+                )
+            ),
+        ]
 
     def store_outputs(self) -> Step:
         target, start = (
@@ -202,6 +253,19 @@ class Passes:
                 rule, plan.is_binary, weights, tuple(moments), coefficients, 1 - first
             )
             inputs, count = Transposed(self._dropped[index][:, first:]), plan.inputs + 1 - first
+            if self._sparse and index == 0:
+                scratch = allocate(weights.shape, self._dtype)
+                call = descend_sparse(
+                    layer.tiles.single,
+                    self._sparse,
+                    layer.deltas,
+                    scratch,
+                    descend,
+                    count,
+                    layer.panels,
+                )
+                steps.append(Step(call, 2 * weights.size))
+                continue
             call = multiply(
                 layer.tiles, inputs, layer.deltas, descend, count, self._rows, layer.panels
             )

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from xornet.training.architecture import Architecture, check_choice
 from xornet.training.examples import Examples
 
 OPTIMIZERS = ("sgd", "momentum", "nesterov", "adam")
-LOSSES = ("squared", "cross-entropy")
+LOSSES = ("squared", "cross-entropy", "poisson")
 SCHEDULES: dict[str, Callable[[Array], Array]] = {
     "constant": np.ones_like,
     "linear": lambda done: 1 - done,
@@ -23,6 +23,21 @@ SCHEDULES: dict[str, Callable[[Array], Array]] = {
     "exponential": lambda done: 0.01**done,
 }
 """From the share of the epochs that is done to the share of the learning rate."""
+
+
+class ScikitLearn(NamedTuple):
+    """Train by scikit-learn's conventions.
+
+    Its loss is a weighted mean over each batch, with cross-entropy cut off at the float type's
+    precision, squared error averaged over the outputs, and a penalty of `alpha` over the batch's
+    weight. Its Adam adds epsilon before the bias correction.
+    """
+
+    alpha: float
+    beta1: float
+    """Also the momentum, which may be 1 here."""
+    beta2: float
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,8 @@ class Settings:
     pixel_strides: tuple[int, int] | None = None
     """If the rows are images to be moved a little at random: the values in a line, and in a pixel."""
     threads: int | None = None
+    label_smoothing: float = 0.0
+    scikit_learn: ScikitLearn | None = None
 
     def __post_init__(self) -> None:
         check_choice("optimizer", self.optimizer, OPTIMIZERS)

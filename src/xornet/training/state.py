@@ -1,6 +1,6 @@
 """A network's parameters and its optimiser's moments, in flat vectors laid out for the kernels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,13 +44,26 @@ class State:
             )
 
     def load(self, parameters: Parameters) -> None:
-        """Also makes the optimiser forget its past."""
+        """Start from these parameters, with an optimiser that has no past."""
         self._vectors[1:], self.powers[:] = 0, 1
+        self.write(parameters)
+
+    def write(self, parameters: Parameters, vector: int = 0) -> None:
         for views, matrix, norm in zip(self.layers, *parameters, strict=True):
-            fill_panels(views.weights[0, :, : len(matrix)], matrix)
+            fill_panels(views.weights[vector, :, : len(matrix)], matrix)
             if norm:
-                fill_panels(views.learned[0], np.stack([norm.scale, matrix[0]]))
-                fill_panels(views.statistics[0, :, :2], np.stack([norm.mean, norm.variance]))
+                fill_panels(views.learned[vector], np.stack([norm.scale, matrix[0]]))
+                fill_panels(views.statistics[vector, :, :2], np.stack([norm.mean, norm.variance]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The layout is this CPU's, so a pickle holds plain arrays.
+        vectors = [self.parameters(vector) for vector in range(len(self._vectors))]
+        return State, (self.architecture, self.rule), (vectors, self.powers)
+
+    def __setstate__(self, saved: tuple[list[Parameters], Array]) -> None:
+        vectors, self.powers[:] = saved
+        for vector, parameters in enumerate(vectors):
+            self.write(parameters, vector)
 
     def parameters(self, vector: int = 0) -> Parameters:
         """A copy of the parameters or, for `vector` 1 and 2, of their moments."""

@@ -36,67 +36,85 @@ class Trainer:
 
     def __init__(self, state: State, examples: Examples, settings: Settings, seed: int) -> None:
         assert settings.batch_size and settings.loss
-        self.state, self.examples = state, examples
+        self.state, self._settings = state, settings
         self.batch_size = min(int(settings.batch_size), len(examples.rows))
-        self.batches_an_epoch = -(-len(examples.rows) // self.batch_size)
-        self._shuffles = bool(settings.shuffle) and self.batches_an_epoch > 1
         self._threads = thread_count(settings.threads)
-        self._order = _with_look_ahead(examples.rows)
+        self.use(examples)
         self._cursor = np.zeros(epochs.CURSOR_WORDS, np.int64)
         self._cursor[epochs.SEED] = seed
         self._rates, self._losses = np.empty((2, MOST_EPOCHS_AT_ONCE))
-        self._passes = passes = Passes(state, settings, self.batch_size, self._cursor)
+        self._penalty, self._loss_scale = np.zeros(1), 1.0
+        self._passes = passes = Passes(state, settings, self.batch_size, self._cursor, examples)
         self._loop = epochs.run_batches(
-            self._cursor, self.batch_size, passes.row_losses, self._losses
+            self._cursor, self.batch_size, passes.row_losses, self._penalty, self._losses
         )
         self._binarise, self._score = passes.binarise(), passes.score(settings.loss)
         begin, coefficients = self._optimiser(settings)
-        forward, backward = (
-            passes.forward(dropout=True, measure=True),
-            passes.backward(coefficients),
+        steps = [begin, *passes.load(examples, for_training=True), *self._binarise]
+        if settings.scikit_learn:
+            self._loss_scale = float(examples.outputs if settings.loss == "squared" else 1)
+            has_weights = examples.weights is not None
+            steps += passes.weigh(
+                settings.scikit_learn.alpha,
+                has_weights,
+                self._loss_scale,
+                coefficients,
+                self._penalty,
+            )
+        steps += (
+            *passes.forward(dropout=True, measure=True),
+            self._score,
+            *passes.backward(coefficients),
         )
-        self._step = Program(
-            [
-                begin,
-                *passes.load(examples, jitter=True),
-                *self._binarise,
-                *forward,
-                self._score,
-                *backward,
-            ]
-        )
+        self._step = Program(steps)
         self.epoch_cost = _cost(self._step) * self.batches_an_epoch
-        self._assessing: dict[Examples, Program] = {}
+        self._assessing: dict[object, Program] = {}
         self._is_calibrated = True
 
+    def use(self, examples: Examples) -> None:
+        """Go on with other rows, which have the types, scalings and kind of targets of the first."""
+        self.examples, self._order = examples, _with_look_ahead(examples.rows)
+        self.batches_an_epoch = -(-len(examples.rows) // self.batch_size)
+
     def _optimiser(self, settings: Settings) -> tuple[Step, Array]:
+        _, beta1, beta2, epsilon = settings.scikit_learn or (
+            0,
+            settings.momentum,
+            ADAM_BETA2,
+            ADAM_EPSILON,
+        )
         fixed = np.zeros(descent.REST2 + 1)
-        fixed[descent.EPSILON], fixed[descent.DECAY] = ADAM_EPSILON, settings.weight_decay
-        fixed[descent.BETA1], fixed[descent.BETA2] = settings.momentum, ADAM_BETA2
-        fixed[descent.REST1], fixed[descent.REST2] = 1 - settings.momentum, 1 - ADAM_BETA2
+        fixed[descent.EPSILON], fixed[descent.DECAY] = epsilon, settings.weight_decay
+        fixed[descent.BETA1], fixed[descent.BETA2] = beta1, beta2
+        fixed[descent.REST1], fixed[descent.REST2] = 1 - beta1, 1 - beta2
         coefficients, epoch = (
             fixed.astype(self.state.values.dtype),
             Variable(self._cursor, epochs.EPOCH),
         )
-        is_adam = self.state.rule == "adam"
-        call = descent.begin_step(
-            is_adam, coefficients, fixed, self.state.powers, self._rates, epoch
-        )
-        return Step(call), coefficients
+        kind = self.state.rule == "adam", settings.scikit_learn is None
+        return Step(
+            descent.begin_step(*kind, coefficients, fixed, self.state.powers, self._rates, epoch)
+        ), coefficients
 
     @property
     def has_stepped(self) -> bool:
         return bool(self._cursor[epochs.STEP])
 
-    def train(self, rates: Array, watch: Callable[[float], None] | None = None) -> Array:
+    def train(
+        self,
+        rates: Array,
+        watch: Callable[[float], None] | None = None,
+        orders: Array | None = None,
+    ) -> Array:
         """One epoch for each rate. Returns their losses, which end early at one that is not finite.
 
-        `watch` is told now and then how many of these epochs are done.
+        `watch` is told now and then how many of these epochs are done. `orders` gives each epoch's
+        rows in place of the trainer's own shuffling, followed by `LOOK_AHEAD` zeros.
         """
         self._rates[: len(rates)], self._is_calibrated = rates, False
-        return self._sweep(
-            self._step, self.examples, self._order, len(rates), self._shuffles, watch
-        )
+        shuffles = orders is None and bool(self._settings.shuffle) and self.batches_an_epoch > 1
+        order = self._order if orders is None else orders
+        return self._sweep(self._step, self.examples, order, len(rates), shuffles, watch)
 
     def calibrate(self) -> None:
         """Measure batch norm's statistics for the present weights, without dropout."""
@@ -132,14 +150,15 @@ class Trainer:
         """The mean loss and the outputs on these rows, as the finished network would give them."""
         self.calibrate()
         self._prepare()
-        if examples not in self._assessing:
+        key = examples.x.dtype, examples.y.dtype, examples.weights is None
+        if key not in self._assessing:
             passes = self._passes
             forward = passes.forward(dropout=False, measure=False)
             steps = [*passes.load(examples), *forward, self._score, passes.store_outputs()]
-            self._assessing[examples] = Program(steps)
+            self._assessing[key] = Program(steps)
         outputs = np.zeros((len(rows), examples.outputs), self.state.values.dtype)
         self._cursor[epochs.OUTPUTS] = address_of(outputs)
-        (loss,) = self._sweep(self._assessing[examples], examples, _with_look_ahead(rows))
+        (loss,) = self._sweep(self._assessing[key], examples, _with_look_ahead(rows))
         return Assessment(float(loss), outputs)
 
     def _sweep(
@@ -151,31 +170,39 @@ class Trainer:
         shuffles: bool = False,
         watch: Callable[[float], None] | None = None,
     ) -> Array:
-        cursor, total = self._cursor, len(order) - LOOK_AHEAD
-        cursor[epochs.PROGRAM], cursor[epochs.ORDER] = address_of(program.table), address_of(order)
-        cursor[epochs.INPUTS], cursor[epochs.TARGETS] = (
-            address_of(examples.x),
-            address_of(examples.y),
+        cursor, total, x = self._cursor, order.shape[-1] - LOOK_AHEAD, examples.x
+        cursor[: epochs.SEED] = (
+            address_of(program.table),
+            address_of(order),
+            order[:1].size * (order.ndim - 1),
+            total,
+            shuffles,
         )
+        if isinstance(x, np.ndarray):
+            cursor[epochs.INPUTS] = address_of(x)
+        else:
+            cursor[epochs.INPUTS : epochs.TARGETS] = [
+                address_of(part) for part in (x.data, x.indices, x.indptr)
+            ]
+        cursor[epochs.TARGETS] = address_of(examples.y)
         if examples.weights is not None:
             cursor[epochs.ROW_WEIGHTS] = address_of(examples.weights)
-        cursor[epochs.TOTAL], cursor[epochs.SHUFFLE] = total, shuffles
-        cursor[epochs.EPOCH] = cursor[epochs.START] = self._losses[:count] = 0
+        cursor[epochs.EPOCH] = cursor[epochs.START] = self._losses[:count] = self._penalty[0] = 0
         steps_before = cursor[epochs.STEP]
         batches, at_once = count * -(-total // self.batch_size), _SLICE_COST // _cost(program) + 1
         threads = min(self._threads, program.most_parts)
         for done in range(0, batches, at_once):
-            with_team(threads, partial(self._loop, min(at_once, batches - done)))
+            has_diverged = with_team(threads, partial(self._loop, min(at_once, batches - done)))
             if self._passes.fault[0]:
                 raise DataError(f"The data has values too large for {self.state.values.dtype}.")
-            if not (is_finite := np.isfinite(self._losses[:count])).all():
-                count = int(is_finite.argmin()) + 1
+            if has_diverged:
+                count = int(np.isfinite(self._losses[:count]).argmin()) + 1
                 break
             if watch:
                 watch(cursor[epochs.EPOCH] + cursor[epochs.START] / total)
         if program is not self._step:
             cursor[epochs.STEP] = steps_before  # Looking must not change the batches that follow.
-        return self._losses[:count] / total
+        return self._losses[:count] / (total * self._loss_scale)
 
 
 def _cost(program: Program) -> int:

@@ -1,14 +1,20 @@
 """`xornet.train`: from a source of data to a scored model, with no settings needed."""
 
+import logging
+import os
 import warnings
+from typing import Any
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from xornet.data.sources import Source, open_for_training
+from xornet.data.sources import is_table, open_for_training
 from xornet.errors import LearningWarning, SettingError
 from xornet.extras import require_extra
 from xornet.model import Model
-from xornet.training.architecture import check_choice
+from xornet.training.architecture import PRECISIONS, check_choice
+from xornet.graph.interface import TASKS
+from xornet.data.dataset import Hints
 from xornet.training.fit import Watcher
 from xornet.training.settings import check_whole
 from xornet.workflow.dense import DenseJob
@@ -16,11 +22,18 @@ from xornet.workflow.job import Job, Options
 
 
 def start(
-    data: Source,
+    data: Any,
     options: Options,
     watcher: Watcher | None = None,
     checkpoint_stem: Path | None = None,
 ) -> Job:
+    check_choice("precision", options.precision, PRECISIONS)
+    if options.task is not None:
+        check_choice("task", options.task, TASKS)
+    if is_table(data):
+        return _start_table(data, options, watcher)
+    if (options.target is not None or options.ignore) and os.path.exists(data):
+        raise SettingError(f"A target and columns to ignore are for tables, and {data} is not one.")
     is_fixed = options.image_size is not None
     if is_fixed:
         check_whole("image_size", options.image_size, 1)
@@ -41,9 +54,26 @@ def start(
     return ConvolutionalJob(dataset, options, watcher, checkpoint_stem)
 
 
+def _start_table(data: Any, options: Options, watcher: Watcher | None) -> Job:
+    from xornet.data.tables.training import read_table
+    from xornet.workflow.tabular import TableJob
+
+    if options.arch:
+        raise SettingError(
+            f"{options.arch} is for images. For a table, give the hidden layers or nothing."
+        )
+    if options.dates is not None:
+        check_choice("dates", options.dates, ("dmy", "mdy"))
+    ignore = [options.ignore] if isinstance(options.ignore, str | int) else options.ignore
+    hints = Hints(options.encoding, options.sheet, options.dates)
+    return TableJob(read_table(data, options.target, ignore, options.task, hints), options, watcher)
+
+
 def train(
-    data: Source,
+    data: Any,
+    target: str | int | None = None,
     *,
+    ignore: Sequence[str | int] = (),
     hidden: Sequence[int] | None = None,
     arch: str | None = None,
     precision: str = "float",
@@ -55,13 +85,20 @@ def train(
     image_size: int | None = None,
     seed: int | None = 0,
     threads: int | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    dates: str | None = None,
+    verbose: bool = True,
 ) -> Model:
     """Train as the command `xornet train` does. What is left out is chosen from the data.
 
     Parameters
     ----------
     data
-        A built-in name, an `.npz` file, or a folder of IDX files or of images by class.
+        A table (a path or a data frame), a built-in name, an `.npz` file, or a folder of IDX
+        files or of images by class.
+    target, ignore
+        For a table: the column to predict, and columns to leave out, by name or by number from 1.
     hidden
         The number of neurons in each hidden layer.
     arch
@@ -74,10 +111,36 @@ def train(
         The side of the square that image files are scaled to.
     activation, epochs, batch_size, learning_rate, seed, threads
         As for `NeuralNetwork`.
+    encoding, sheet, dates
+        What a table's file cannot say of itself. `dates` is "dmy" or "mdy".
+    verbose
+        Whether what was inferred and the held-out score go to the logger "xornet" as warnings,
+        which Python prints, or as information.
     """
     settings = epochs, batch_size, learning_rate, image_size, seed, threads
-    job = start(data, Options(hidden, arch, precision, task, activation, *settings))
+    job = start(
+        data,
+        Options(
+            hidden,
+            arch,
+            precision,
+            task,
+            activation,
+            *settings,
+            target,
+            ignore,
+            encoding,
+            sheet,
+            dates,
+        ),
+    )
+    report = partial(
+        logging.getLogger("xornet").log, logging.WARNING if verbose else logging.INFO, "%s"
+    )
+    report("\n".join(job.describe()))
     job.run()
     if job.history.diagnosis:
         warnings.warn(job.history.diagnosis, LearningWarning, stacklevel=2)
-    return job.model()
+    model = job.model()
+    report(job.verdict(model))
+    return model

@@ -18,15 +18,14 @@ from xornet.torch.fit import ConvolutionalFit
 from xornet.torch.images import as_batch
 from xornet.torch.networks import NETWORKS
 from xornet.training import recipes, scaling
-from xornet.training.architecture import PRECISIONS, check_choice
 from xornet.training.fit import History, Watcher
 from xornet.training.settings import Settings, check_whole, seeded
-from xornet.workflow.job import Job, Options
+from xornet.workflow.job import ArrayJob, Options
 
 _LEAST_STEPS, _MOST_EPOCHS = 600, 150
 
 
-class ConvolutionalJob(Job):
+class ConvolutionalJob(ArrayJob):
     def __init__(
         self,
         dataset: Dataset,
@@ -35,7 +34,6 @@ class ConvolutionalJob(Job):
         checkpoint_stem: Path | None,
     ) -> None:
         assert options.arch
-        check_choice("precision", options.precision, PRECISIONS)
         if len(dataset.image_shape) not in (2, 3):
             raise DataError(
                 f"{options.arch} needs images, and {dataset.name} has rows of shape {dataset.x.shape[1:]}."

@@ -11,14 +11,14 @@ from xornet.training.architecture import Architecture
 from xornet.training.automatic import AutomaticFit
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
-from xornet.training.settings import Settings, check_whole, seeded
+from xornet.training.settings import Settings, seeded
 from xornet.training.state import State
-from xornet.workflow.job import Job, Options
+from xornet.workflow.job import ArrayJob, Options, with_layers
 
 _OUTPUTS = {"classification": "softmax", "logic": "sigmoid", "regression": "identity"}
 
 
-class DenseJob(Job):
+class DenseJob(ArrayJob):
     def __init__(self, dataset: Dataset, options: Options, watcher: Watcher | None = None) -> None:
         super().__init__(dataset, options)
         random, examples = seeded(options.seed), self.examples
@@ -48,16 +48,12 @@ class DenseJob(Job):
 
     def _architecture(self) -> Architecture:
         options, inputs = self.options, self.examples.x.shape[1]
-        hidden = options.hidden
-        hidden = (
-            recipes.default_hidden(inputs, options.precision, self.is_truth_table)
-            if hidden is None
-            else hidden
-        )
-        for size in (hidden := tuple(hidden) if np.iterable(hidden) else (hidden,)):
-            check_whole("A hidden layer's size", size, 1)
-        sizes = (inputs, *map(int, hidden), self.examples.outputs)
-        activation = options.activation or ("tanh" if self.is_truth_table else "relu")
+        hidden = recipes.default_hidden(inputs, options.precision, self.is_truth_table)
+        layers = {
+            "hidden": hidden,
+            "activation": "tanh" if self.is_truth_table else "relu",
+        } | with_layers(options)
+        sizes, activation = (inputs, *layers["hidden"], self.examples.outputs), layers["activation"]
         return Architecture(
             sizes, activation, _OUTPUTS[self.interface.task], options.precision, "float32"
         )

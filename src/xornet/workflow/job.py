@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from xornet.data.arrays import as_rows
 from xornet.data.dataset import Dataset
 from xornet.data.targets import encode_targets
 from xornet.errors import DataError, SettingError
-from xornet.evaluation import Scores, score
+from xornet.evaluation import Scores, describe, score
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.model import Model
 from xornet.training.examples import Examples
 from xornet.training.fit import History
-from xornet.training.settings import Settings
+from xornet.training.settings import Settings, check_whole
 
 _MOST_TEST_ROWS = 10_000
-_LEAST_ROWS = 10
+LEAST_ROWS = 10
 
 
 class Options(NamedTuple):
@@ -36,6 +36,11 @@ class Options(NamedTuple):
     image_size: int | None = None
     seed: int | None = 0
     threads: int | None = None
+    target: str | int | None = None
+    ignore: Sequence[str | int] = ()
+    encoding: str | None = None
+    sheet: str | None = None
+    dates: str | None = None
 
     def over(self, settings: Settings) -> Settings:
         given = {
@@ -47,43 +52,44 @@ class Options(NamedTuple):
         )
 
 
+def with_layers(options: Options) -> dict[str, Any]:
+    """What the options say of a dense network's layers."""
+    chosen: dict[str, Any] = {"activation": options.activation} if options.activation else {}
+    if options.hidden is not None:
+        for size in (
+            hidden := tuple(options.hidden) if np.iterable(options.hidden) else (options.hidden,)
+        ):
+            check_whole("A hidden layer's size", size, 1)
+        chosen |= {"hidden": tuple(map(int, hidden))}
+    return chosen
+
+
+def hold_out(rows: int) -> tuple[Array, Array]:
+    """Training and test rows. They do not depend on the seed, so that runs can be compared."""
+    order, held = np.random.default_rng(0).permutation(rows), min(rows // 5, _MOST_TEST_ROWS)
+    return np.sort(order[held:]), np.sort(order[:held])
+
+
 class Job:
-    network_name: str
+    options: Options
+    interface: Interface
+    is_truth_table = False
 
-    def __init__(self, dataset: Dataset, options: Options) -> None:
-        self.dataset, self.options = dataset, options
-        task = options.task or ("logic" if dataset.is_truth_table else None)
-        self.is_truth_table = dataset.is_truth_table or (task == "logic" and not dataset.test)
-        if dataset.is_truth_table and task != "logic":
-            raise SettingError(
-                f"{dataset.name} is a truth table, so its task is logic, not {task}."
-            )
-        found, y = encode_targets(dataset.targets, task)
-        self.interface = Interface(
-            found.task, found.labels, dataset.input_names, dataset.output_names, dataset.image_shape
-        )
-        outputs = len(found.labels) if found.task == "classification" else y[0].size
-        x = as_rows(dataset.x, dataset.x.shape[1:])
-        self.examples, self._test_rows = self._split(Examples.checked(x, y, x.shape[1], outputs))
-
-    def _split(self, examples: Examples) -> tuple[Examples, Array]:
-        """The test rows do not depend on the seed, so that runs can be compared."""
-        rows = len(examples.rows)
-        if self.is_truth_table or self.dataset.test:
-            return examples, examples.rows[:0]
-        if rows < _LEAST_ROWS:
-            raise DataError(
-                f"{self.dataset.name} has {rows} rows, too few to hold some out. "
-                "If it is a truth table, give the task as logic."
-            )
-        order, held = np.random.default_rng(0).permutation(rows), min(rows // 5, _MOST_TEST_ROWS)
-        return dataclasses.replace(examples, rows=np.sort(order[held:])), np.sort(order[:held])
+    def describe(self) -> list[str]:
+        """What was found in the data, and what is about to be trained."""
+        raise NotImplementedError
 
     def test_score(self, model: Model) -> Scores:
-        """On the held-out rows, or on all of a truth table's."""
-        test = self.dataset.test or self.dataset
-        rows = self._test_rows if len(self._test_rows) else slice(None)
-        return score(model, test.x[rows], test.targets[rows])
+        """On held-out rows, or on all of a truth table's."""
+        raise NotImplementedError
+
+    def verdict(self, model: Model) -> str:
+        scores = self.test_score(model)
+        if self.is_truth_table:
+            return (
+                f"{round(scores['accuracy'] * scores['rows']):,} of {scores['rows']:,} rows right"
+            )
+        return f"Test {describe(scores)} on {scores['rows']:,} held-out rows"
 
     def run(self) -> None:
         raise NotImplementedError
@@ -102,3 +108,44 @@ class Job:
 
     def finish(self) -> None:
         """The model is safe, so what was kept for resuming can go."""
+
+
+class ArrayJob(Job):
+    """For data that is already numbers."""
+
+    network_name: str
+
+    def __init__(self, dataset: Dataset, options: Options) -> None:
+        self.dataset, self.options = dataset, options
+        task = options.task or ("logic" if dataset.is_truth_table else None)
+        self.is_truth_table = dataset.is_truth_table or (task == "logic" and not dataset.test)
+        if dataset.is_truth_table and task != "logic":
+            raise SettingError(
+                f"{dataset.name} is a truth table, so its task is logic, not {task}."
+            )
+        found, y = encode_targets(dataset.targets, task)
+        self.interface = Interface(
+            found.task, found.labels, dataset.input_names, dataset.output_names, dataset.image_shape
+        )
+        outputs = len(found.labels) if found.task == "classification" else y[0].size
+        x = as_rows(dataset.x, dataset.x.shape[1:])
+        self.examples, self._test_rows = Examples.checked(x, y, x.shape[1], outputs), np.arange(0)
+        if not self.is_truth_table and not dataset.test:
+            if len(x) < LEAST_ROWS:
+                raise DataError(
+                    f"{dataset.name} has {len(x)} rows, too few to hold some out. "
+                    "If it is a truth table, give the task as logic."
+                )
+            rows, self._test_rows = hold_out(len(x))
+            self.examples = dataclasses.replace(self.examples, rows=rows)
+
+    def describe(self) -> list[str]:
+        task, rows = self.interface.task, f"{len(self.examples.rows):,} rows"
+        kind = f"{len(self.interface.labels):,} classes" if task == "classification" else task
+        purpose = f"a truth table of {rows}" if self.is_truth_table else f"{kind} on {rows}"
+        return [f"Training {self.network_name} ({self.options.precision}) for {purpose}."]
+
+    def test_score(self, model: Model) -> Scores:
+        test = self.dataset.test or self.dataset
+        rows = self._test_rows if len(self._test_rows) else slice(None)
+        return score(model, test.x[rows], test.targets[rows])

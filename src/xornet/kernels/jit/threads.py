@@ -7,9 +7,11 @@ for any number of threads.
 """
 
 import ctypes
+import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -128,7 +130,7 @@ def _serve(part: int, _: int, board: Pointer) -> None:
 
 class _Team:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock, self.wanted_at = threading.Lock(), -math.inf
         self.board = allocate([MOST_THREADS * _SLOT], np.int64)
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
@@ -160,13 +162,16 @@ if hasattr(os, "register_at_fork"):
 
 
 def with_team(threads: int, job: Callable[[int], int]) -> int:
-    """Run `job(board)`. The board is 0, for working alone, if another thread has the team."""
+    """Run `job(board)`. The board is 0, for working alone, while other threads have work too."""
     if threads < 2:
         return job(0)
     team = _team()
     if not team.lock.acquire(blocking=False):
+        team.wanted_at = time.monotonic()
         return job(0)
     try:
+        if time.monotonic() - team.wanted_at < _RETIRE_SECONDS:
+            return job(0)
         team.wake(threads)
         return job(address_of(team.board))
     finally:
@@ -179,6 +184,9 @@ def thread_count(wanted: int | None) -> int:
     if wanted is None:
         has_affinity = hasattr(os, "sched_getaffinity")
         wanted = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        # joblib, Dask and torchrun tell their workers their share of the machine this way.
+        if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
+            wanted = min(wanted, int(limit))
     if not isinstance(wanted, int | np.integer) or wanted < 1:
         raise SettingError(f"threads must be a whole number from 1 up, not {wanted!r}.")
     return min(int(wanted), MOST_THREADS)

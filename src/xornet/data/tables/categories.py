@@ -1,0 +1,62 @@
+"""Which spellings mean the same category."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from xornet.data.tables.sheet import MISSING, Cells
+from xornet.graph.layers import Array
+
+_NUMBER = re.compile(r"([-+]?\d{1,15})([.,]0*)?")
+
+
+def loose(text: str) -> str:
+    """Without what re-saving a file changes: letter case, spacing, and zeros around a whole number."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return (
+        str(int(number[1]))
+        if (number := _NUMBER.fullmatch(text))
+        else ""
+        if text in MISSING
+        else text
+    )
+
+
+def find_categories(cells: Cells) -> tuple[list[str], Array]:
+    """The categories in order, each in its commonest spelling, and every cell's index. "" is missing."""
+    texts, indices = cells.distinct()
+    spellings, counts = texts.to_pylist(), np.bincount(indices, minlength=len(texts))
+    # Among short codes NA is a code, and letter case and leading zeros tell codes apart.
+    are_codes = all(len(text) == 2 and text.isupper() for text in spellings if text)
+
+    def key(text: str) -> str:
+        plain = loose(text)
+        is_short = (plain or are_codes) and len(text) <= 2 and plain != "no"
+        return text if is_short or (text.isdigit() and text != plain) else plain
+
+    keys, chosen = [key(text) for text in spellings], {"": ""}
+    for at in sorted(range(len(keys)), key=lambda at: (-counts[at], spellings[at])):
+        chosen.setdefault(keys[at], spellings[at])
+    ordered = sorted(
+        set(keys), key=lambda key: (int(key) if key.isdecimal() and len(key) < 16 else -1, key)
+    )
+    numbers = {key: number for number, key in enumerate(ordered)}
+    return [chosen[key] for key in ordered], np.array([numbers[key] for key in keys], np.int64)[
+        indices
+    ]
+
+
+class Lookup:
+    def __init__(self, categories: Sequence[str]) -> None:
+        self._exact = {text: code for code, text in enumerate(categories)}
+        self._loose = {loose(text): code for code, text in reversed(list(enumerate(categories)))}
+
+    def _code(self, text: str) -> int:
+        return self._exact[text] if text in self._exact else self._loose.get(loose(text), -1)
+
+    def codes(self, cells: Cells) -> Array:
+        """−1 for a category that is not known."""
+        texts, indices = cells.distinct()
+        return np.array([self._code(text) for text in texts.to_pylist()], np.int64)[indices]

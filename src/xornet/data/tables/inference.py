@@ -1,0 +1,127 @@
+"""What each column of a training table holds."""
+
+import dataclasses
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xornet.data.tables.categories import find_categories
+from xornet.data.tables.dates import Dates
+from xornet.data.tables.numbers import Numbers, check_range, plain_numbers
+from xornet.data.tables.sheet import Cells
+from xornet.graph.interface import Column
+from xornet.graph.layers import Array
+
+_FEW_CATEGORIES = 20
+_GLANCE = 500
+_ID_NAME = re.compile(
+    r"(^|[^a-zA-Z])(?i:id|index|no|nr|key|row|unnamed)($|[^a-zA-Z])|[a-z](Id|ID)$|^$"
+)
+_CURE = ". Correct it, empty the cell, or ignore the column"
+
+
+class Found(NamedTuple):
+    column: Column
+    values: Array
+    """Numbers or days, with NaN where missing; or indices into the column's categories."""
+
+
+def unused(name: str, why: str) -> Found:
+    return Found(Column(name, "unused", note=why), np.empty(0))
+
+
+def _is_of_kind(share: tuple[int, int], distinct: int) -> bool:
+    """A few odd cells are mistakes, to be reported. Many make it text, as do some among few values."""
+    good, bad = share
+    return good > 0 and bad <= (
+        0.1 * good if distinct > _FEW_CATEGORIES else max(0.01 * good, good >= 5)
+    )
+
+
+def _glance(cells: Cells) -> Cells:
+    return dataclasses.replace(
+        cells,
+        values=cells.values.take(np.arange(0, len(cells.values), len(cells.values) // _GLANCE + 1)),
+    )
+
+
+class Survey:
+    """The decimal mark and the order of dates are the file's, so one column can settle another's."""
+
+    def __init__(self, columns: list[Cells], dates: str | None, likely_mark: str) -> None:
+        self._dates = dates
+        self._glances = {cells: Numbers(_glance(cells)) for cells in columns if not cells.is_typed}
+        marks = [numbers.proven_mark for numbers in self._glances.values() if not numbers.share[1]]
+        self._mark = max(".,", key=marks.count) if any(marks) else None
+        self._likely_mark = likely_mark
+
+    def read(self, name: str, cells: Cells) -> Found:
+        if not pa.types.is_boolean(cells.values.type) and (
+            found := self._as_numbers(name, cells) or self._as_dates(name, cells)
+        ):
+            return found
+        return self.as_categories(name, cells)
+
+    def as_categories(self, name: str, cells: Cells) -> Found:
+        categories, codes = find_categories(cells)
+        return Found(Column(name, "category", tuple(categories)), codes)
+
+    def _as_numbers(self, name: str, cells: Cells) -> Found | None:
+        glance = self._glances.get(cells)
+        if glance and glance.share[1] > glance.share[0]:
+            return None
+        if (
+            glance
+            and len(glance.texts) <= 100
+            and pc.any(pc.match_substring_regex(glance.texts, r"^0\d+$")).as_py()
+        ):
+            return None
+        if (not glance or self._mark != ",") and (values := plain_numbers(cells)) is not None:
+            return Found(Column(name, "number"), check_range(cells, values))
+        numbers = Numbers(cells)
+        if not _is_of_kind(numbers.share, len(numbers.texts)):
+            return None
+        has_commas = numbers.first_with(",") is not None
+        mark = numbers.proven_mark or self._mark or (self._likely_mark if has_commas else ".")
+        is_grouped = numbers.first_with("," if mark == "." else ".") is not None
+        column = Column(name, "number", decimal_mark=mark, is_grouped=is_grouped)
+        return Found(column, check_range(cells, numbers.read(mark, _CURE)))
+
+    def _as_dates(self, name: str, cells: Cells) -> Found | None:
+        good, bad = Dates(_glance(cells)).share
+        if good <= bad or not _is_of_kind((dates := Dates(cells)).share, _FEW_CATEGORIES + 1):
+            return None
+        days, order = dates.read(self._dates)
+        self._dates = order
+        return Found(Column(name, "date", date_order=order), days)
+
+
+def why_useless(found: Found) -> str | None:
+    column, values = found
+    present = values[~np.isnan(values)]
+    distinct = np.unique(present)
+    if not len(present) or column.categories == ("",):
+        return "empty"
+    if len(distinct) == 1 and len(present) == len(values):
+        return "constant"
+    if column.kind == "category":
+        filled = len(values) - (values == 0).sum() * (column.categories[0] == "")
+        is_prose = np.mean([text.count(" ") for text in column.categories]) >= 1.5
+        if (
+            len(distinct) > _FEW_CATEGORIES
+            and len(distinct) > filled / 2
+            or len(distinct) == len(values) > 5
+        ):
+            return "free text" if is_prose else "an ID"
+    if (
+        column.kind == "number"
+        and len(distinct) == len(values) > 5
+        and (distinct == np.round(distinct)).all()
+    ):
+        is_count = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
+        if is_count or _ID_NAME.search(column.name):
+            return "an ID"
+    return None

@@ -1,0 +1,210 @@
+"""A table read whole for training: its target, and the columns that can predict it."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xornet.data.dataset import check_bytes
+from xornet.data.tables.inference import Found, Survey, unused, why_useless
+from xornet.data.tables.layout import name_key
+from xornet.data.tables.opening import open_table
+from xornet.data.tables.sheet import Cells, Chunk, Sheet
+from xornet.data.targets import MOST_CLASSES, are_classes
+from xornet.data.dataset import Hints
+from xornet.errors import DataError, SettingError
+from xornet.graph.interface import Column, Label
+from xornet.graph.layers import Array
+
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    source: str
+    form: str
+    has_header: bool
+    columns: list[Found]
+    """All of the file's, in its order. The target's values are class numbers or numbers."""
+    target: int
+    labels: tuple[Label, ...]
+    """Empty for regression."""
+    remarks: list[str]
+
+    @property
+    def y(self) -> Array:
+        return self.columns[self.target].values
+
+    @property
+    def features(self) -> list[Found]:
+        return [found for found in self.columns if found.column.is_input]
+
+
+def read_table(
+    data: Any, target: str | int | None, ignore: Sequence[str | int], task: str | None, hints: Hints
+) -> Table:
+    wanted = [name for name in (target, *ignore) if isinstance(name, str) and not name.isdecimal()]
+    with open_table(data, hints, wanted) as sheet:
+        chunk, remarks = _whole(sheet), []
+    names = sheet.header or [str(number + 1) for number in range(sheet.width)]
+    if target is None:
+        raise SettingError(
+            f"Give the target: the column to predict. {sheet.source} has {_listed(names)}."
+        )
+    target_at, ignored = _find(sheet, names, target), {_find(sheet, names, name) for name in ignore}
+    if target_at in ignored:
+        raise SettingError(f"The target, {names[target_at]!r}, cannot be ignored.")
+    if any(
+        _TOTAL.fullmatch(str(column[-1].as_py())) and not _TOTAL.fullmatch(str(column[0].as_py()))
+        for column in chunk.columns[:1]
+    ):
+        remarks.append(f"Left out line {chunk.lines[-1]}, a total.")
+        chunk = chunk.where(chunk.lines != chunk.lines[-1])
+    cells = [sheet.cells(chunk, index) for index in range(sheet.width)]
+    survey = Survey(cells, hints.dates, "," if sheet.form.startswith("semicolons") else ".")
+    goal, labels = _target(survey, names[target_at], cells[target_at], task)
+    if not (has_target := ~np.isnan(goal.values)).all():
+        remarks.append(
+            f"Left out {(~has_target).sum():,} rows with no target, the first on line {chunk.lines[has_target.argmin()]}."
+        )
+    columns = [
+        goal
+        if at == target_at
+        else unused(name, "ignored")
+        if at in ignored
+        else survey.read(name, cells[at])
+        for at, name in enumerate(names)
+    ]
+    columns = [
+        Found(column, values[has_target]) if len(values) else Found(column, values)
+        for column, values in columns
+    ]
+    return Table(
+        sheet.source,
+        sheet.form,
+        sheet.header is not None,
+        _without_useless(sheet.source, columns),
+        target_at,
+        labels,
+        remarks,
+    )
+
+
+def _whole(sheet: Sheet) -> Chunk:
+    chunks, size = [], 0
+    for chunk in sheet.chunks:
+        chunks.append(chunk)
+        check_bytes(sheet.source, size := size + sum(column.nbytes for column in chunk.columns))
+    if not sum(len(chunk.lines) for chunk in chunks):
+        raise DataError(f"{sheet.source} has no rows of data.")
+    columns = [
+        pa.concat_arrays(parts) for parts in zip(*(chunk.columns for chunk in chunks), strict=True)
+    ]
+    return Chunk(columns, np.concatenate([chunk.lines for chunk in chunks]))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "the columns " + ", ".join(names[:30]) + ", …" * (len(names) > 30)
+
+
+def _find(sheet: Sheet, names: list[str], wanted: str | int) -> int:
+    text = str(wanted).strip()
+    matches = [at for at, name in enumerate(names) if name == text]
+    matches = matches or [at for at, name in enumerate(names) if name_key(name) == name_key(text)]
+    if len(matches) > 1:
+        raise DataError(
+            f"{sheet.source} has {len(matches)} columns named {text!r}: give its number, from 1."
+        )
+    if matches or (text.isdecimal() and 1 <= int(text) <= len(names)):
+        return matches[0] if matches else int(text) - 1
+    if sheet.header is None:
+        raise SettingError(
+            f"{sheet.source} has no header, so give a column as a number from 1 to {len(names)}, not {text!r}."
+        )
+    near = difflib.get_close_matches(text, names, 1)
+    hint = f"Did you mean {near[0]!r}?" if near else f"It has {_listed(names)}."
+    raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")
+
+
+def _target(
+    survey: Survey, name: str, cells: Cells, task: str | None
+) -> tuple[Found, tuple[Label, ...]]:
+    column, values = survey.read(name, cells)
+    present = values[~np.isnan(values)]
+    if task == "regression" or (
+        task is None and column.kind == "number" and not are_classes(present)
+    ):
+        if column.kind != "number":
+            row = next(
+                (
+                    row
+                    for row, cell in enumerate(cells.values.to_pylist())
+                    if re.search(r"[^\d.,\s-]", str(cell))
+                ),
+                0,
+            )
+            raise cells.error(row, "is not a number, which a target for regression must be")
+        return Found(dataclasses.replace(column, kind="target"), values), ()
+    labels: list[Any]
+    if column.kind == "number":
+        numbers, first_rows = np.unique(present, return_index=True)
+        spellings = cells.values.filter(~np.isnan(values)).take(first_rows).to_pylist()
+        labels = [
+            _as_label(spelling, number)
+            for spelling, number in zip(spellings, numbers.tolist(), strict=True)
+        ]
+        labels = labels if len(set(map(type, labels))) == 1 else list(map(str, labels))
+        codes = np.where(np.isnan(values), np.nan, np.searchsorted(numbers, values))
+    else:
+        column, codes = survey.as_categories(name, cells)
+        has_missing = column.categories[0] == ""
+        labels, codes = (
+            list(column.categories[has_missing:]),
+            np.where(codes < has_missing, np.nan, codes - has_missing),
+        )
+        labels = (
+            [label == "true" for label in labels]
+            if pa.types.is_boolean(cells.values.type)
+            else labels
+        )
+    if not 2 <= len(labels) <= min(MOST_CLASSES, max(len(present) / 2, 20)):
+        raise DataError(
+            f"The target {name!r} has {len(labels):,} different values in {len(present):,} rows: "
+            f"too {'few' if len(labels) < 2 else 'many'} to be classes."
+        )
+    return Found(Column(name, "target"), codes), tuple(labels)
+
+
+def _as_label(spelling: Any, number: float) -> Label:
+    """A number where that prints as the file spells it."""
+    if number.is_integer() and (
+        not isinstance(spelling, str) or spelling.strip() == str(int(number))
+    ):
+        return int(number)
+    return spelling.strip() if isinstance(spelling, str) else number
+
+
+def _without_useless(source: str, columns: list[Found]) -> list[Found]:
+    reasons = {at: why_useless(found) for at, found in enumerate(columns) if found.column.is_input}
+    if all(reasons.values()):
+        # A lone column that counts up is the x of a curve.
+        reasons = {
+            at: None if why == "an ID" and columns[at].column.kind == "number" else why
+            for at, why in reasons.items()
+        }
+    if all(reasons.values()):
+        listed = ", ".join(
+            f"{columns[at].column.name!r} is {why}" for at, why in list(reasons.items())[:10]
+        )
+        raise DataError(
+            f"{source} has no column to learn from: {listed or 'it has only the target'}."
+        )
+    return [
+        unused(found.column.name, why) if (why := reasons.get(at)) else found
+        for at, found in enumerate(columns)
+    ]
