@@ -80,7 +80,7 @@ def test_only_a_finished_run_with_a_name_replaces_a_file(command, tmp_path):
         ("train d.npz -o d.npz", 2, "overwrite the data"),
         ("train xor --hidden 4,x", 2, "list of sizes"),
         ("train xor --hidden 4,0", 1, "hidden layer's size"),
-        ("train xor --hidden 99999,99999", 1, "weights"),
+        ("train moons --hidden 99999,99999", 1, "weights"),
         ("train xor --precision half", 2, "binary-weight"),
         ("train xor --task regression", 1, "truth table"),
         ("train .", 1, "neither IDX files"),

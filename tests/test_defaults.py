@@ -7,7 +7,8 @@ import pytest
 from support import XOR_X, XOR_Y, assert_same_weights, blobs
 
 from xornet import DataError, DivergedError, LearningWarning, NeuralNetwork
-from xornet.data.builtin import all_rows, builtin
+from xornet.data.builtin import builtin
+from xornet.data.logic.truth_tables import all_rows
 
 
 def assert_learned(net, x, y):

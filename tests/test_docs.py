@@ -13,7 +13,7 @@ def examples(page):
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "__main__"}
     exec(compile("\n".join(examples(page)), page.name, "exec"), names)
     assert "xornet" in names
 

@@ -216,6 +216,7 @@ IMAGE_CASES = {
     "select": lambda g: g.Where(
         g.Greater("x", g.Tanh("x")), g.Pow("x", 2.0), g.Round(g.Div("x", 2.0))
     ),
+    "elu": lambda g: g.Exp(g.Elu("x", alpha=0.5)),
     "three values": lambda g: g.Exp(g.Sign("x")),
     "shuffle": lambda g: g.Reshape(
         g.Transpose(g.Reshape("x", [0, 2, 2, 7, 8]), perm=[0, 2, 1, 3, 4]), [0, 4, 7, 8]

@@ -5,6 +5,7 @@ import datetime
 import gzip
 import io
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -216,12 +217,13 @@ def test_one_row_is_read_as_the_training_file_was(tmp_path):
 
 def test_damaged_text_gives_a_table_or_an_error(model, tmp_path):
     random, content = np.random.default_rng(1), CLEAN.encode()[:600].rpartition(b"\n")[0]
+    accepted = 0
     for _ in range(300):
         damaged = bytearray(content)
         for at in random.integers(len(content), size=3):
             damaged[at] = random.choice(list(b'",;\t\n\r \0\xff-.e9'))
         for use in read, model.predict:
-            try:
-                assert use(saved(tmp_path, damaged)) is not None
-            except XornetError:
-                pass
+            with suppress(XornetError):
+                use(saved(tmp_path, damaged))
+                accepted += 1
+    assert 0 < accepted < 600

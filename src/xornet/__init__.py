@@ -52,8 +52,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "torch":
-        return importlib.import_module("xornet.torch")
+    if name in ("explain", "hopfield", "torch"):
+        return importlib.import_module(f"xornet.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'xornet' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"xornet.{_HOMES[name]}"), name)

@@ -64,7 +64,7 @@ def describe(scores: Scores) -> str:
     )
 
 
-def score(model: Model, x: Array, y: Array) -> Scores:
+def score(model: Model, x: Array, y: Array, cares: Array | None = None) -> Scores:
     task, labels, predicted = model.interface.task, model.interface.labels, model.answer(x)
     if task == "classification":
         y = plain_targets(y)
@@ -81,6 +81,8 @@ def score(model: Model, x: Array, y: Array) -> Scores:
             f"The targets, such as {found[:3]}, are not the model's labels, such as {list(labels[:3])}."
         )
     tally = Tally(model.interface)
+    if cares is not None and y.shape == predicted.shape:
+        y = np.where(cares.reshape(y.shape), y, predicted)
     tally.add(predicted, y)
     return tally.scores()
 

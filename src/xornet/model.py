@@ -1,5 +1,6 @@
-"""A trained network: plain data that can be run, saved and shown."""
+"""A trained network: plain data that can be run, saved and exported."""
 
+import html
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -14,11 +15,12 @@ from xornet.engine.engine import Engine
 from xornet.engine.packing import plan
 from xornet.errors import SettingError
 from xornet.extras import require_extra
+from xornet.files import write_atomically
 from xornet.graph import file
 from xornet.graph.folding import fold
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Activation, Array, Softmax
+from xornet.graph.layers import Array, Softmax
 from xornet.graph.summary import summarise
 from xornet.kernels.jit.threads import thread_count
 from xornet.kernels.rows import READABLE_TYPES
@@ -126,11 +128,7 @@ class Model:
         return np.hstack([1 - yes, yes]) if yes.shape[1] == 1 else yes
 
     def _chance_of_yes(self, outputs: Array) -> Array:
-        last = self.graph.nodes[-1].layer
-        is_bipolar = self.interface.labels == (-1, 1)
-        if isinstance(last, Activation) and last.name in ("sigmoid", "step"):
-            is_bipolar = False
-        return np.clip((outputs + 1) / 2 if is_bipolar else outputs, 0, 1)
+        return np.clip(outputs if self.interface.middle(self.graph) else (outputs + 1) / 2, 0, 1)
 
     def summary(self) -> str:
         """A table of the layers: precision, bytes, operations, and whether each runs packed."""
@@ -142,13 +140,30 @@ class Model:
         """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""
         file.write(path, self.graph, self.interface)
 
+    def export(self, path: str | os.PathLike[str], *, prefix: str | None = None, qonnx: bool = False) -> None:
+        """Write one file that runs without xornet. Its extension picks the format.
+
+        Those are `.c`, `.h`, `.py`, `.js` and `.onnx`; `.safetensors` is the same as `save`. `prefix`
+        starts every name in C, and is the file's name by default. `qonnx` is for FPGA tools.
+        """
+        from xornet.export import render
+
+        write_atomically(path, render(self.graph, self.interface, os.fspath(path), prefix, qonnx))
+
+    def _repr_html_(self) -> str:
+        return f"<b>{html.escape(repr(self))}</b><pre>{html.escape(self.summary())}</pre>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.graph, self.interface, self._chosen_threads)
 
+    @property
+    def layer_sizes(self) -> str:
+        """Such as "2-2-1": the inputs, and the outputs of each layer with weights."""
+        weighted = [value for value in range(len(self.graph.sizes)) if value == 0 or self.graph.precision(value)]
+        return "-".join(str(self.graph.sizes[value][0]) for value in weighted)
+
     def __repr__(self) -> str:
-        weighted = [v for v in range(len(self.graph.sizes)) if v == 0 or self.graph.precision(v)]
-        widths = "-".join(str(self.graph.sizes[value][0]) for value in weighted)
-        return f"<xornet.Model {widths}, {self.interface.task}>"
+        return f"<xornet.Model {self.layer_sizes}, {self.interface.task}>"
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:

@@ -2,20 +2,20 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from xornet.data.arrays import as_numbers, check_finite
-from xornet.errors import DataError, LearningWarning, SettingError
+from xornet.errors import LearningWarning
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.model import Model
 from xornet.training import scaling
 from xornet.training.architecture import Architecture, Norm, Parameters
 from xornet.training.automatic import AutomaticFit
+from xornet.training.diagnosis import Case, Finding, diagnose
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
 from xornet.training.settings import Settings, check_whole, seeded
@@ -31,10 +31,10 @@ class NeuralNetwork:
     layers
         The number of inputs, of neurons in each hidden layer, and of outputs.
     activation
-        Of the hidden layers: "tanh", "sigmoid", "relu", "identity", or "step" for weights set by
+        Of the hidden layers: "tanh", "sigmoid", "relu", "elu", "identity", or "step" for weights set by
         hand. An XNOR network uses sign, whatever is given here.
     output
-        The last layer's activation: one of those, or "softmax". Left out, the first `fit` picks it
+        The last layer's activation: one of those, "softmax" or "exp". Left out, the first `fit` picks it
         from the targets, and until then it is `activation`.
     precision
         "float", "binary-weight" or "xnor".
@@ -123,6 +123,7 @@ class NeuralNetwork:
         self._take_edits()
         if self._model is None:
             interface = self._interface or _natural_interface(self._architecture)
+            interface = dataclasses.replace(interface, losses=self.history.sketch())
             self._model = Model(self._architecture.graph(self._parameters), interface, self.threads)
         return self._model
 
@@ -170,7 +171,8 @@ class NeuralNetwork:
         learning_rate
             By default, chosen from the optimizer and the network's width.
         loss
-            "cross-entropy", the default for sigmoid, tanh and softmax outputs, or "squared": ½Σ(y − a)².
+            "cross-entropy", the default for sigmoid, tanh and softmax outputs, "squared": ½Σ(y − a)², or
+            "poisson" for an exp output.
         momentum
             Also Adam's β₁.
         weight_decay
@@ -248,6 +250,20 @@ class NeuralNetwork:
         )
         trainer = Trainer(state, examples, settings.completed(self._architecture, examples), seed=0)
         return float(trainer.train(np.zeros(1))[0]), state.parameters(1).weights
+
+    def diagnose(self, X: ArrayLike, y: ArrayLike) -> list[Finding]:
+        """Why the network gets these rows wrong, and what to do; nothing if it has learned them."""
+        _, examples = self._examples(X, y, None)
+        architecture, state = self._architecture, State(self._architecture, "sgd")
+        state.load(self._parameters)
+        settings = Settings(loss=self.history.settings and self.history.settings.loss, threads=self.threads)
+        settings, rows = settings.completed(architecture, examples), examples.sample(4096)
+        case = Case(architecture, self._parameters, examples, rows, self.history)
+        baseline = examples.baseline_loss(rows, architecture.output, settings.loss)
+        return diagnose(case, *Trainer(state, examples, settings, seed=0).assess(examples, rows), baseline)
+
+    def _repr_html_(self) -> str:
+        return self.model._repr_html_()
 
     def _examples(
         self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None

@@ -1,12 +1,13 @@
 """The command. It is the only part of xornet that prints, and it imports NumPy only to do work."""
 
+import io
 import logging
 import sys
 
 import click
 
 from xornet import __version__
-from xornet.cli import inspect, train
+from xornet.cli import inspect, learn, train
 from xornet.cli.output import INTERRUPTED, remark
 from xornet.errors import XornetError
 
@@ -20,7 +21,7 @@ def xornet() -> None:
     """
 
 
-for _command in train.train, inspect.predict, inspect.evaluate, inspect.show:
+for _command in train.train, inspect.predict, inspect.evaluate, inspect.show, inspect.export, learn.explain, learn.plot, learn.tsp:
     xornet.add_command(_command)
 
 
@@ -30,6 +31,10 @@ class _Remarks(logging.Handler):
 
 
 def main() -> None:
+    # Windows gives a redirected stream a code page that lacks the signs in formulas and tables.
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
     logger = logging.getLogger("xornet")
     logger.handlers, logger.level = [_Remarks()], logging.INFO
     try:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -60,7 +60,7 @@ def open_arrays(
     from xornet.data.arrays import as_rows, channels_last, check_finite
     from xornet.data.sources import open_for_model
 
-    if model.interface.columns and Path(sources[0]).exists():
+    if model.interface.columns and os.path.exists(sources[0]) and model.interface.task != "logic":
         raise click.UsageError(
             f"The model was trained on a table, and {' '.join(sources)} is not one table."
         )
@@ -69,7 +69,9 @@ def open_arrays(
     dataset = open_for_model(
         sources, _image_shape(size, is_planar) if model.interface.is_imported else own_shape
     )
-    x = dataset.x
+    x, known = dataset.x, model.interface.input_names
+    if len(known) == len(set(known)) and sorted(known) == sorted(dataset.input_names) and known:
+        x = x[:, [dataset.input_names.index(name) for name in known]]
     # A model that xornet trained on images has its own preprocessing. An imported one does not say.
     is_raw = bool(dataset.image_shape) and x.dtype == np.uint8 and model.interface.is_imported
     if pixels and not (dataset.image_shape and model.interface.is_imported):
@@ -95,3 +97,14 @@ def _image_shape(size: Size, is_planar: bool) -> Size:
         side = math.isqrt(size[0])
         return (side, side) if side >= 8 and side * side == size[0] else ()
     return (*size[1:], size[0]) if is_planar else size
+
+
+def open_model(name: str, threads: int | None = None) -> Model:
+    """A file, or a gate with weights set by hand, such as `gate:xor`."""
+    if name.lower().startswith("gate:"):
+        from xornet.explain import gate
+
+        return gate(name[5:].lower()).model
+    from xornet.model import load
+
+    return load(name, threads=threads)

@@ -1,4 +1,4 @@
-"""The commands that take a saved model: `predict`, `eval` and `show`."""
+"""The commands that take a saved model: `predict`, `eval`, `show` and `export`."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from xornet.cli.inputs import Range, open_arrays, pixels_option, table_options
+from xornet.cli.inputs import Range, open_arrays, open_model, pixels_option, table_options
 from xornet.cli.train import threads_option
 
 _ROWS_AT_ONCE = 16_384
@@ -37,9 +37,8 @@ def predict(
     from xornet.cli.predictions import PredictionWriter
     from xornet.data.dataset import Hints
     from xornet.data.sources import is_table
-    from xornet.model import load
 
-    model = load(model_file, threads=threads)
+    model = open_model(model_file, threads=threads)
     writer = PredictionWriter(model, probabilities, sys.stdout.buffer)
     if len(data) == 1 and is_table(data[0]):
         for rows in model.read(data[0], Hints(**hints)):
@@ -75,14 +74,13 @@ def evaluate(
     from xornet.data.dataset import Hints
     from xornet.data.sources import is_table
     from xornet.evaluation import describe, score, score_table
-    from xornet.model import load
 
-    model = load(model_file, threads=threads)
+    model = open_model(model_file, threads=threads)
     if is_table(data):
         scores = score_table(model, data, Hints(**hints))
     else:
         dataset, x = open_arrays(model, [data], pixels)
-        scores = score(model, x, dataset.targets)
+        scores = score(model, x, dataset.targets, dataset.cares)
     click.echo(json.dumps(scores) if as_json else f"{describe(scores)} on {scores['rows']:,} rows")
 
 
@@ -90,11 +88,11 @@ def evaluate(
 @click.argument("model_file", metavar="MODEL")
 def show(model_file: str) -> None:
     """List MODEL's layers, with their precision, bytes and operations."""
-    from xornet.model import load
 
-    model = load(model_file)
+    model = open_model(model_file)
     interface = model.interface
-    click.echo(f"{model_file}: {interface.task}, {os.path.getsize(model_file):,} bytes")
+    size = f", {os.path.getsize(model_file):,} bytes" if os.path.exists(model_file) else ""
+    click.echo(f"{model_file}: {interface.task}{size}")
     lists = {
         "labels": [repr(label) for label in interface.labels if interface.task == "classification"],
         "columns": [
@@ -109,3 +107,17 @@ def show(model_file: str) -> None:
                 f"{title}: {', '.join(items[:_MOST_SHOWN])}" + ", …" * (len(items) > _MOST_SHOWN)
             )
     click.echo(f"\n{model.summary()}")
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL")
+@click.option("-o", "--output", required=True, metavar="FILE", help=".c, .h, .py, .js, .onnx or .safetensors.")
+@click.option("--prefix", metavar="NAME", help="Starts every name in C. Default: the file's name.")
+@click.option("--qonnx", is_flag=True, help="ONNX with BipolarQuant, for FINN and hls4ml.")
+def export(model_file: str, output: str, prefix: str | None, qonnx: bool) -> None:
+    """Write MODEL as one file that runs without xornet."""
+
+    if os.path.exists(output) and os.path.exists(model_file) and os.path.samefile(output, model_file):
+        raise click.UsageError(f"Exporting to {output} would overwrite the model.")
+    open_model(model_file).export(output, prefix=prefix, qonnx=qonnx)
+    click.echo(f"Saved {output} ({os.path.getsize(output):,} bytes)")

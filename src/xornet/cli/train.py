@@ -15,13 +15,11 @@ import click
 from xornet.cli.inputs import table_options
 from xornet.cli.output import INTERRUPTED, ProgressReport, remark
 from xornet.files import check_writable
-from xornet.text import aligned
 
 if TYPE_CHECKING:
     from xornet.model import Model
     from xornet.workflow.job import Job
 
-_MOST_PRINTED_ROWS = 64
 threads_option = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="Default: one for each usable CPU."
 )
@@ -38,11 +36,14 @@ def _sizes(
         raise click.BadParameter(f"{text!r} is not a list of sizes such as 64,64.") from None
 
 
+sizes_option = click.option("--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none.")
+
+
 def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
     return [name for names in csv.reader(texts, skipinitialspace=True) for name in names if name]
 
 
-def _choice(*names: str) -> click.Choice[str]:
+def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
@@ -58,26 +59,26 @@ def _choice(*names: str) -> click.Choice[str]:
     metavar="COL,COL",
     help="For a table: columns to leave out.",
 )
-@click.option("--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none.")
+@sizes_option
 @click.option(
     "--arch",
-    type=_choice("convnet", "vgg-small", "bireal18"),
+    type=choice("convnet", "vgg-small", "bireal18"),
     help="A convolutional network, trained in PyTorch.",
 )
 @click.option(
     "--precision",
-    type=_choice("float", "binary-weight", "xnor"),
+    type=choice("float", "binary-weight", "xnor"),
     default="float",
     help="Default: float.",
 )
 @click.option(
     "--task",
-    type=_choice("classification", "regression", "logic"),
+    type=choice("classification", "regression", "logic"),
     help="Default: from the targets.",
 )
 @click.option(
     "--activation",
-    type=_choice("relu", "elu", "tanh", "sigmoid", "identity"),
+    type=choice("relu", "elu", "tanh", "sigmoid", "identity"),
     help="Of the hidden layers.",
 )
 @click.option("--epochs", type=click.IntRange(1), metavar="N", help="Passes over the data.")
@@ -96,11 +97,10 @@ def train(data: str, output: Path | None, **options: Any) -> int:
     DATA is a table (CSV, TSV, xlsx, Parquet; - for standard input) with --target. Or it is an
     .npz file with x and y, a folder of IDX files as MNIST's, a folder with a sub-folder of
     images for each class, or a built-in set: xor, xnor, and, nand, or, nor, not, spiral, circles,
-    moons or digits. Options left out are chosen from it.
+    moons or digits. Or it is a truth table: "A ^ B", parity:N, majority:N, a .pla file, or a
+    CSV with every row of 0 and 1. Options left out are chosen from it.
     """
-    target = output or Path(
-        f"{Path(os.path.abspath(data.removesuffix('.gz'))).stem.lstrip('-') or 'model'}.safetensors"
-    )
+    target = output or _default_name(data)
     # Of the processes that torchrun starts, only the first reports and saves.
     is_leader = os.environ.get("RANK", "0") == "0"
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not options["arch"]:
@@ -109,7 +109,7 @@ def train(data: str, output: Path | None, **options: Any) -> int:
         )
     if is_leader:
         check_writable(output or _free_name(target))
-    if output and output.exists() and Path(data).exists() and output.samefile(data):
+    if output and output.exists() and os.path.exists(data) and output.samefile(data):
         raise click.UsageError(f"Saving to {output} would overwrite the data.")
 
     from xornet import workflow
@@ -127,20 +127,23 @@ def train(data: str, output: Path | None, **options: Any) -> int:
             report.close()
             remark(_account(job, time.perf_counter() - start))
             model = job.model()
-            is_right = _print_result(job, model)
+            click.echo(job.verdict(model))
         except KeyboardInterrupt:
             report.close()
             if job.has_stepped:
                 remark("Interrupted; keeping the best model so far.")
                 _save(job.model(), _free_name(target.with_stem(f"{target.stem}-interrupted")))
             return INTERRUPTED
-    if not is_right:
-        raise click.ClickException(
-            job.history.diagnosis or "The table was not learned: train for longer."
-        )
+    if failure := job.failure(model):
+        raise click.ClickException(failure)
     _save(model, output or _free_name(target))
     job.finish()
     return 0
+
+
+def _default_name(data: str) -> Path:
+    stem = Path(os.path.abspath(data.removesuffix(".gz"))).stem if os.path.exists(data) else data.replace(":", "")
+    return Path(f"{stem if os.path.exists(data) and stem or stem.isalnum() else 'model'}.safetensors")
 
 
 def _free_name(path: Path) -> Path:
@@ -161,29 +164,3 @@ def _account(job: Job, seconds: float) -> str:
     return text + ("." if history.best_epoch is None else f"; kept epoch {history.best_epoch + 1}.")
 
 
-def _print_result(job: Job, model: Model) -> bool:
-    """Returns False for a truth table with a wrong row."""
-    if job.is_truth_table:
-        _print_table(job, model)
-    click.echo(job.verdict(model))
-    return not job.is_truth_table or job.test_score(model)["accuracy"] == 1
-
-
-def _print_table(job: Any, model: Model) -> None:
-    dataset = job.dataset
-    rows = len(dataset.x)
-    if rows <= _MOST_PRINTED_ROWS:
-        x, y = dataset.x.reshape(rows, -1), dataset.targets.reshape(rows, -1)
-        names = dataset.input_names or [f"x{index + 1}" for index in range(x.shape[1])]
-        answers, outputs = model.predict(x).reshape(rows, -1), model.run(x)
-        lines = [[" ".join(names), "target", "output", "prediction", ""]]
-        for given, wanted, output, answer in zip(x, y, outputs, answers, strict=True):
-            inputs = " ".join(
-                f"{bit:<{len(name)}g}" for bit, name in zip(given.tolist(), names, strict=True)
-            )
-            cells = [
-                " ".join(f"{n:{style}}" for n in part.tolist())
-                for part, style in ((wanted, "g"), (output, ".3f"), (answer, "g"))
-            ]
-            lines.append([inputs, *cells, "" if (wanted == answer).all() else "wrong"])
-        click.echo(aligned(lines))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xornet.data.dataset import Dataset
+from xornet.data.logic.truth_tables import all_rows
 from xornet.graph.layers import Array
 
 GATES = {
@@ -38,11 +39,6 @@ CURVES: dict[str, tuple[Callable[[Array, Array], Array], float]] = {
 }
 """Each class's curve in the complex plane, and the noise around it."""
 NAMES = (*GATES, *CURVES, "digits")
-
-
-def all_rows(inputs: int) -> Array:
-    """Every combination of bits, counting up with the first column highest."""
-    return (np.arange(2**inputs)[:, None] >> np.arange(inputs)[::-1] & 1).astype(np.uint8)
 
 
 def builtin(name: str) -> Dataset:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xornet.errors import DataError
+from xornet.graph.interface import Column
 from xornet.graph.layers import Array, Size
 
 IMAGE_SUFFIXES = {
@@ -46,6 +47,10 @@ class Dataset:
     output_names: tuple[str, ...] = ()
     row_names: tuple[str, ...] = ()
     """For image files, their paths."""
+    cares: Array | None = None
+    """For a truth table with don't-cares: which of the targets count."""
+    columns: tuple[Column, ...] = ()
+    """For a truth table in a file with no header: where its inputs and outputs stand."""
 
     def __post_init__(self) -> None:
         if self.x.ndim == 0 or self.x.size == 0:

@@ -67,9 +67,9 @@ def read_images(paths: Sequence[Path], shape: Size) -> Array:
                 picture = Image.alpha_composite(
                     Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")
                 )
-            target[...] = np.reshape(
-                ImageOps.fit(picture.convert(mode), (shape[1], shape[0])), shape
-            )
+            target[...] = np.asarray(
+                ImageOps.fit(picture.convert(mode), (shape[1], shape[0]))
+            ).reshape(shape)
     return images
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from xornet.data import builtin, idx, npz
 from xornet.data.dataset import IMAGE_SUFFIXES, Dataset
+from xornet.data.logic import expressions, pla, truth_tables
 from xornet.errors import DataError
 from xornet.graph.layers import Size
 
@@ -17,14 +18,13 @@ Source = str | os.PathLike[str]
 
 
 def is_table(source: object) -> bool:
-    """Anything in memory, and any file that is not an `.npz` or an image."""
+    """Anything in memory, and any file that is not an `.npz`, a `.pla` or an image."""
     if not isinstance(source, str | os.PathLike):
         return True
     if isinstance(source, str) and source.lower() in builtin.NAMES:
         return False
     path = Path(source)
-    return source == "-" or (
-        path.exists() and not path.is_dir() and path.suffix.lower() not in (".npz", *IMAGE_SUFFIXES)
+    return source == "-" or (os.path.exists(path) and not path.is_dir() and path.suffix.lower() not in (".npz", ".pla", *IMAGE_SUFFIXES)
     )
 
 
@@ -69,10 +69,13 @@ def _arrays(source: Source, for_training: bool) -> Dataset | None:
         dataset = builtin.builtin(source.lower())
         return dataset if for_training else dataset.test or dataset
     path = Path(source)
-    if not path.exists():
-        raise DataError(
-            f"{source} is not a file, a folder or a built-in set ({', '.join(builtin.NAMES)})."
-        )
+    if not os.path.exists(path):
+        if isinstance(source, str) and (table := truth_tables.named(source) or expressions.as_table(source)):
+            return table
+        names = ", ".join((*builtin.NAMES, "parity:N", "majority:N"))
+        raise DataError(f"{source} is not a file, a folder, a Boolean expression or a built-in set ({names}).")
+    if path.suffix.lower() == ".pla":
+        return pla.read_pla(path).table()
     if path.is_dir():
         return idx.read_folder(path, for_training) if idx.find_files(path) else None
     return npz.read_npz(path, for_training) if path.suffix.lower() == ".npz" else None

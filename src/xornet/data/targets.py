@@ -53,7 +53,7 @@ def _are_whole(values: Array) -> bool:
 
 
 def are_classes(y: Array) -> bool:
-    """Text, two values, a few whole numbers, or many if they count up from 0 or 1 and are about equally common."""
+    """Text, two values, a few whole numbers, or many that count up and are about equally common."""
     if y.dtype.kind in "Ub":
         return True
     values, counts = np.unique(y, return_counts=True)

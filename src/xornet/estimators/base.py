@@ -28,6 +28,7 @@ from xornet.model import Model
 from xornet.training.architecture import PRECISIONS, Architecture, Parameters
 from xornet.training.examples import Examples
 from xornet.training.settings import ScikitLearn, Settings
+from xornet.training.state import State
 from xornet.training.trainer import Trainer
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -225,14 +226,12 @@ class Perceptron(BaseEstimator):
         interface = dataclasses.replace(
             interface, input_names=tuple(getattr(self, "feature_names_in_", ()))
         )
-        self._weights, self._optimizer = (
-            Weights(architecture, parameters, interface, self.threads),
-            None,
-        )
+        self._weights = Weights(State(architecture, "sgd"), interface, self.threads)
+        self._weights.state.load(parameters)
+        self._optimizer: Any = None
         self.n_layers_, self.n_outputs_, self.n_iter_, self.t_ = len(sizes), examples.outputs, 0, 0
         self._no_improvement_count = 0
-        for name in "loss_curve_", "validation_scores_":
-            vars(self).pop(name, None)
+        self.__dict__.pop("loss_curve_", None)
 
     def _first_weights(
         self, inputs: int, outputs: int, random: np.random.RandomState, dtype: str
@@ -294,21 +293,22 @@ class Perceptron(BaseEstimator):
         if not is_partial or not math.isfinite(self.loss_):
             solvers.check_weights(weights.state)
         if not has_stopped and not is_partial:
-            message = f"Maximum iterations ({self.max_iter}) reached and the optimization hasn't converged yet."
+            message = (
+                f"Maximum iterations ({self.max_iter}) reached "
+                "and the optimization hasn't converged yet."
+            )
             warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=4)
 
     def _begin_curves(self) -> None:
         if "loss_curve_" not in vars(self):
             self.loss_curve_: list[float] = []
-            self.best_loss_ = self.validation_scores_ = self.validation_loss_curve_ = (
-                self.best_validation_score_
-            ) = None
+            self.validation_scores_: Any = None
+            self.validation_loss_curve_: Any = None
+            self.best_validation_score_: Any = None
+            self.best_loss_ = None
         if self.early_stopping and self.validation_scores_ is None:
-            self.validation_scores_, self.validation_loss_curve_, self.best_validation_score_ = (
-                [],
-                [],
-                -math.inf,
-            )
+            self.validation_scores_, self.validation_loss_curve_ = [], []
+            self.best_validation_score_ = -math.inf
 
     def _trainer(self, examples: Examples, random: Any) -> Trainer:
         """`partial_fit` goes on with the last trainer if that fits the new rows."""

@@ -71,7 +71,8 @@ class MLPClassifier(ClassifierMixin, Perceptron):
             self._learn_classes(y if type_of_target(y).startswith("multilabel") else classes)
         elif classes is not None and not np.array_equal(self.classes_, np.unique(classes)):
             raise SettingError(
-                f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {self.classes_!r}"
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                f"was: {self.classes_!r}"
             )
         return self._fit(X, y, sample_weight, is_partial=True)
 
@@ -106,7 +107,8 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         numbers = self.classes_.searchsorted(y)
         if (self.classes_.take(numbers, mode="clip") != y).any():
             raise DataError(
-                f"`y` has classes not in `self.classes_`. `self.classes_` has {self.classes_}. 'y' has {np.unique(y)}."
+                "`y` has classes not in `self.classes_`. "
+                f"`self.classes_` has {self.classes_}. 'y' has {np.unique(y)}."
             )
         return numbers.astype(np.int32) if len(self.classes_) > 2 else numbers[:, None].astype(
             np.float32

@@ -54,7 +54,10 @@ def minimise(mlp: Any, state: State, examples: Examples, settings: Settings) -> 
     load(result.x)
     mlp.n_iter_, mlp.loss_ = min(result.nit, mlp.max_iter), result.fun
     if result.status:
-        message = f"lbfgs failed to converge after {mlp.n_iter_} iteration(s): {result.message}. Raise max_iter, or scale the data."
+        message = (
+            f"lbfgs failed to converge after {mlp.n_iter_} iteration(s): "
+            f"{result.message}. Raise max_iter, or scale the data."
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
@@ -108,7 +111,10 @@ class Descent:
                 elif _judge_score(mlp, trainer, validation, score):
                     best = trainer.state.values.copy()
                 if validation and not np.isfinite(trainer.state.values).all():
-                    message = f"Diverged at learning rate {self.learning_rate:g}; keeping the best weights before that."
+                    message = (
+                        f"Diverged at learning rate {self.learning_rate:g}; "
+                        "keeping the best weights before that."
+                    )
                     warnings.warn(message, ConvergenceWarning, stacklevel=5)
                     return True
                 if mlp._no_improvement_count > mlp.n_iter_no_change and self._stops(mlp):
@@ -130,7 +136,10 @@ class Descent:
 
     def _stops(self, mlp: Any) -> bool:
         watched = "Validation score" if mlp.early_stopping else "Training loss"
-        stall = f"{watched} did not improve more than tol={mlp.tol:f} for {mlp.n_iter_no_change} consecutive epochs."
+        stall = (
+            f"{watched} did not improve more than tol={mlp.tol:f} "
+            f"for {mlp.n_iter_no_change} consecutive epochs."
+        )
         if mlp.solver != "sgd" or mlp.learning_rate != "adaptive" or self.learning_rate <= 1e-6:
             _say(mlp, f"{stall} Stopping.")
             return True

@@ -9,7 +9,7 @@ from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array, Weighted
 from xornet.model import Model
-from xornet.training.architecture import Architecture, Parameters
+from xornet.training.architecture import Parameters
 from xornet.training.examples import Examples
 from xornet.training.state import State
 from xornet.training.trainer import Trainer
@@ -18,15 +18,8 @@ _FEW_ROWS, _FEW_CALLS = 256, 3
 
 
 class Weights:
-    def __init__(
-        self,
-        architecture: Architecture,
-        parameters: Parameters,
-        interface: Interface,
-        threads: int | None,
-    ) -> None:
-        self.state, self.interface, self.threads = State(architecture, "sgd"), interface, threads
-        self.state.load(parameters)
+    def __init__(self, state: State, interface: Interface, threads: int | None) -> None:
+        self.state, self.interface, self.threads = state, interface, threads
         self.trainer: Trainer | None = None
         self.trainer_key: object = None
         self._lent: tuple[list[Array], list[Array]] | None = None
@@ -34,18 +27,9 @@ class Weights:
         self._model: Model | None = None
         self._lock, self._asked = threading.Lock(), 0
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
         self.take_edits()
-        return {name: vars(self)[name] for name in ("state", "interface", "threads")}
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        self.__init__(
-            saved["state"].architecture,
-            saved["state"].parameters(),
-            saved["interface"],
-            saved["threads"],
-        )  # type: ignore[misc]
-        self.state = saved["state"]
+        return Weights, (self.state, self.interface, self.threads)
 
     def use_rule(self, rule: str) -> None:
         """Start a new optimiser."""

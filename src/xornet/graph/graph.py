@@ -9,8 +9,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from xornet.errors import ModelError
-from xornet.graph.layers import Activation, Array, Layer, Signs, Size, Threshold, Weighted, require
-from xornet.graph.layers import Affine, Softmax
+from xornet.graph.layers import (
+    Affine,
+    Array,
+    Layer,
+    Signs,
+    Size,
+    Softmax,
+    Threshold,
+    Weighted,
+    require,
+)
 from xornet.graph.spatial import Conv, MaxPool
 from xornet.graph.structure import Add, Concat, Rearrangement, Slice
 

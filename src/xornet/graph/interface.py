@@ -7,6 +7,23 @@ from xornet.graph.graph import Graph
 from xornet.graph.layers import Size, require
 
 TASKS = ("classification", "regression", "logic")
+MISSING = ("", "na", "n/a", "nan", "nat", "null", "?", "#n/a", "<na>", "\\n")
+"""In lower case. These mean "missing" in any column."""
+NO_NUMBER = (
+    *MISSING,
+    "none",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+    "n.a.",
+    "missing",
+    "unknown",
+    "#div/0!",
+    "#value!",
+)
+"""And these do among numbers and dates."""
 Label = bool | int | float | str
 
 
@@ -65,11 +82,19 @@ class Interface:
     output_names: tuple[str, ...] = ()
     image_shape: Size = ()
     """Of the raw images that the model was trained on: (height, width), then any channels."""
+    has_byte_pixels: bool = False
     is_imported: bool = False
     """The graph came from elsewhere, so nothing is known of how its inputs were prepared."""
     columns: tuple[Column, ...] = ()
     """If it was trained on a table: all of that table's, in order."""
     has_header: bool = False
+    losses: tuple[tuple[float, ...], ...] = ()
+    """Points of the training curve: the epoch, the loss and any validation loss."""
+
+    def middle(self, graph: Graph) -> float:
+        """Where a yes-or-no output changes its answer: it runs from −1 or from 0, up to 1."""
+        is_chance = getattr(graph.nodes[-1].layer, "name", "") in ("sigmoid", "step")
+        return 0.0 if self.labels == (-1, 1) and not is_chance else 0.5
 
     def check(self, graph: Graph) -> None:
         inputs, outputs = math.prod(graph.input_size), math.prod(graph.sizes[-1])

@@ -44,6 +44,6 @@ class AnyBit(Method):
 ANY_BIT = AnyBit(Tiling(*(tile_shape(INT32, rows, 1, 2) for rows in (4, 4, 1))))
 
 
-def channelwise_method(kind: type[Method], dtype: np.dtype[Any], channels: int) -> Method:
+def channelwise_method(kind: Any, dtype: np.dtype[Any], channels: int) -> Method:
     lanes = lanes_of(dtype)
     return cached_method(kind, dtype, 1 if channels <= lanes and lanes >= 8 else 2, 4)

@@ -11,6 +11,8 @@ from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
 from xornet.kernels.softmax import exponentiate
 
+DONT_CARE = -2
+"""A target that cross-entropy passes over."""
 ROWS_AT_ONCE = 4
 """The buffers have room for a multiple of this many rows."""
 
@@ -34,6 +36,11 @@ class Head(NamedTuple):
     def report(self, shape: Shape, row: Any, losses: Tile) -> None:
         weights = self.row_weights.scalars(shape, row, 0)
         self.row_losses.store(first_lane(row_sum(losses)) * weights, row)
+
+
+@traced
+def _counts(loss: str, is_real: Tile, y: Tile) -> Any:
+    return is_real & (y > DONT_CARE) if loss == "cross-entropy" else is_real
 
 
 @traced
@@ -61,7 +68,7 @@ def pointwise_loss(
             z, y = head.z.load(shape, row, column), head.targets.load(shape, row, column)
             a = activate(activation, z)
             losses, deltas = _loss_and_delta(activation, loss, z, a, y, head.most_surprise)
-            is_real = shape.column_numbers(column) < head.columns
+            is_real = _counts(loss, shape.column_numbers(column) < head.columns, y)
             head.outputs.store(a, row, column)
             head.deltas.store(where(is_real, deltas * scale, 0.0), row, column)
             total += where(is_real, losses, 0.0)

@@ -270,7 +270,7 @@ class BytePopcount(Method):
 
 
 @cache
-def cached_method(kind: type[Method], dtype: np.dtype[Any], vectors: int, rows: int) -> Method:
+def cached_method(kind: Any, dtype: np.dtype[Any], vectors: int, rows: int) -> Method:
     return kind(tiling(dtype, vectors, rows))
 
 
@@ -290,7 +290,7 @@ def with_fewest_sweeps(method: Method, region_rows: list[int]) -> Method:
         return sum(rows // height + sum(divmod(rows % height, short)) for rows in region_rows)
 
     return cached_method(
-        type(method), tall.dtype, tall.vectors, min(tall.rows, tall.rows - 1, key=sweeps)
+        Method, tall.dtype, tall.vectors, min(tall.rows, tall.rows - 1, key=sweeps)
     )
 
 

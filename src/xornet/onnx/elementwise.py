@@ -20,12 +20,12 @@ _COMPARISONS = {
     "GreaterOrEqual": (0, 1, 1),
     "Greater": (0, 0, 1),
 }
-ELEMENTWISE = {
-    *_COMPARISONS,
-    *"Abs Add And BipolarQuant Cast CastLike Ceil Clip Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish".split(),
-    *"Identity IsNaN LeakyRelu Log Max Mean Min Mul Neg Not Or Pow PRelu Reciprocal Relu Round Sigmoid".split(),
-    *"Sign Softplus Softsign Sqrt Sub Sum Tanh Where Xor".split(),
-}
+_OTHER_ELEMENTWISE = """
+    Abs Add And BipolarQuant Cast CastLike Ceil Clip Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+    Identity IsNaN LeakyRelu Log Max Mean Min Mul Neg Not Or Pow PRelu Reciprocal Relu Round Sigmoid
+    Sign Softplus Softsign Sqrt Sub Sum Tanh Where Xor
+"""
+ELEMENTWISE = {*_COMPARISONS, *_OTHER_ELEMENTWISE.split()}
 
 
 def on_constants(op: Operation, arrays: list[Array | None]) -> list[Array]:
@@ -78,7 +78,7 @@ def _multiply(first: Tensor | Array, second: Tensor | Array) -> Tensor:
 
 
 def _sum(op: Operation) -> Tensor:
-    total: Tensor = reduce(_add, (_operand(op, index) for index in range(len(op.inputs))))
+    total: Any = reduce(_add, (_operand(op, index) for index in range(len(op.inputs))))
     return total.affine(1 / len(op.inputs)) if op.kind == "Mean" else total
 
 
@@ -126,6 +126,14 @@ def _cast(op: Operation) -> Tensor:
     )
     require(dtype.kind == "f", f"it turns real numbers into {dtype}")
     return op.tensor()
+
+
+def _elu(op: Operation) -> Tensor:
+    return (
+        op.tensor()
+        .then(Activation("elu"))
+        .per_channel(PRelu, np.array(op.option("alpha", default=1.0)))
+    )
 
 
 def _power(op: Operation) -> Tensor:
@@ -177,7 +185,10 @@ def _activation(name: str) -> Callable[[Operation], Tensor]:
 
 
 HANDLERS: dict[str, Handler] = {
-    **{name: _activation(name.lower()) for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round")},
+    **{
+        name: _activation(name.lower())
+        for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round", "Exp")
+    },
     **dict.fromkeys(_COMPARISONS, _compare),
     **dict.fromkeys(("Add", "Sum", "Mean"), _sum),
     **dict.fromkeys(("Max", "Min"), _extreme),
@@ -190,6 +201,7 @@ HANDLERS: dict[str, Handler] = {
     "Div": lambda op: op.tensor().affine(1 / op.constant(1).astype(float)),
     "Neg": lambda op: op.tensor().affine(-1),
     "Pow": _power,
+    "Elu": _elu,
     "Where": _where,
     "Sign": lambda op: sign_of(op.tensor(), -1, 0, 1),
     "BipolarQuant": lambda op: sign_of(

@@ -1,5 +1,6 @@
 """From an ONNX model to a graph."""
 
+import dataclasses
 import math
 import os
 from typing import Any
@@ -13,6 +14,7 @@ from xornet.graph.graph import Graph, check_size
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Size, require
 from xornet.onnx import elementwise, products, shapes
+from xornet.onnx.notes import Notes, read_notes
 from xornet.onnx.operation import Item, Operation
 from xornet.onnx.steps import Step
 from xornet.onnx.tensors import Refused, Tensor, Value, to_graph
@@ -22,6 +24,7 @@ MOST_ONNX_NODES = 100_000
 _ANY_BATCH = 1_000_003
 """Stands for the batch's length where the file leaves it open: a prime that no layer's size will be."""
 _HANDLERS = {**elementwise.HANDLERS, **products.HANDLERS, **shapes.HANDLERS}
+_LABEL_TYPES = (onnx.TensorProto.STRING, onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
 _QONNX = ("BipolarQuant", "Quant", "IntQuant")
 
 
@@ -43,9 +46,13 @@ def read(path: str | os.PathLike[str]) -> tuple[Graph, Interface]:
 def convert(model: onnx.ModelProto) -> tuple[Graph, Interface]:
     """A vector of two outputs or more is taken as class scores."""
     try:
-        graph = settle_signs(
-            _Importer(inliner.inline_local_functions(model) if model.functions else model).graph()
-        )
+        notes = read_notes(model)
+        inlined = inliner.inline_local_functions(model) if model.functions else model
+        graph = settle_signs(_Importer(inlined, notes).graph())
+        if notes:
+            graph = dataclasses.replace(graph, scaling=notes.scaling())
+            notes.interface.check(graph)
+            return graph, notes.interface
     except (ModelError, MemoryError):
         raise
     except Exception as error:
@@ -61,8 +68,7 @@ def _first_line(error: Exception) -> str:
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._proto = model.graph
+    def __init__(self, model: onnx.ModelProto, notes: Notes | None) -> None:
         require(len(model.graph.node) <= MOST_ONNX_NODES, f"it has over {MOST_ONNX_NODES:,} nodes")
         opsets = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
         require(opsets and opsets[0] >= 7, "it must use ONNX opset 7 or later")
@@ -72,9 +78,16 @@ class _Importer:
         }
         self._seen: dict[Any, list[Item | Refused]] = {}
         inputs = [each for each in model.graph.input if each.name not in self._items]
-        for role, names in ("inputs", inputs), ("outputs", model.graph.output):
+        outputs = [each for each in model.graph.output if each.type.tensor_type.elem_type not in _LABEL_TYPES]
+        self._nodes = list(model.graph.node)
+        if notes and notes.start:
+            # What comes before that tensor is the encoding, which the notes give as data.
+            inputs = [onnx.helper.make_tensor_value_info(notes.start, onnx.TensorProto.FLOAT, [None, *notes.size])]
+            self._nodes = self._nodes[[node.output[0] for node in self._nodes].index(notes.start) + 1 :]
+        for role, names in ("inputs", inputs), ("outputs", outputs):
             listed = ", ".join(each.name for each in names) or "none"
             require(len(names) == 1, f"it has {len(names)} {role} ({listed}), and xornet takes one")
+        self._output = outputs[0].name
         axes = inputs[0].type.tensor_type.shape.dim
         self._size: Size = tuple(axis.dim_value for axis in axes[1:])
         require(
@@ -85,7 +98,7 @@ class _Importer:
         self._items[inputs[0].name] = Tensor.of(Value(check_size(self._size)))
 
     def graph(self) -> Graph:
-        for node in self._proto.node:
+        for node in self._nodes:
             inputs = [self._item(name) if name else None for name in node.input]
             # Equal nodes share their results, so that a term cancels against its copy.
             key = (
@@ -101,7 +114,7 @@ class _Importer:
                 self._items[name] = (
                     self._seen[key][index] if index < len(self._seen[key]) else unsupported
                 )
-        output = self._item(self._proto.output[0].name)
+        output = self._item(self._output)
         if isinstance(output, Refused | np.ndarray):
             raise ModelError(
                 output.reason if isinstance(output, Refused) else "its output is a constant"

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from xornet.graph.layers import Affine, Array, Size, Softmax, require
 from xornet.graph.spatial import AveragePool, Window
-from xornet.graph.structure import Concat, Slice
+from xornet.graph.structure import Concat, Slice, Take
 from xornet.onnx.operation import Handler, Item, Operation
 from xornet.onnx.products import padded
 from xornet.onnx.steps import Step
@@ -137,6 +137,13 @@ def _slice(op: Operation) -> Tensor:
     return tensor
 
 
+def _gather(op: Operation) -> Tensor:
+    tensor, indices = op.tensor(), op.constant(1)
+    require(len(tensor.size) == indices.ndim == 1, "it must pick entries of a vector")
+    op.axis(op.option("axis", default=0), 1)
+    return tensor.then(Take(np.where(indices < 0, indices + tensor.size[0], indices).astype(np.int32)))
+
+
 def _pad(op: Operation) -> Tensor:
     tensor, pads, mode = op.tensor(), op.integers("pads", 1), op.option("mode", default="constant")
     rank, fill = len(tensor.size), float(np.ravel(op.option("value", 2, 0.0))[0])
@@ -174,8 +181,8 @@ def _pad(op: Operation) -> Tensor:
             ]
             for count in by_axis[0]
         )
-        first, *others = *before, value, *after
-        value = first.then(Concat(), *others)
+        pieces = [*before, value, *after]
+        value = pieces[0].then(Concat(), *pieces[1:])
     return replace(tensor, value=value)
 
 
@@ -203,5 +210,6 @@ HANDLERS: dict[str, Handler] = {
     "Split": _split,
     "Slice": _slice,
     "Pad": _pad,
+    "Gather": _gather,
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
 }

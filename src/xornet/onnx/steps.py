@@ -47,7 +47,7 @@ def _threshold(level: Array, flip: Array) -> Threshold:
 
 
 def sign_of(
-    source: Tensor, below: object, at: object, above: object, dtype: type = np.float32
+    source: Tensor, below: object, at: object, above: object, *, dtype: type = np.float32
 ) -> Step:
     return Step(source, tuple(np.array(case, dtype) for case in (below, at, above)))
 

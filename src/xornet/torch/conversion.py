@@ -102,7 +102,8 @@ def _check(model: Model, module: torch.nn.Module, x: Array) -> None:
         rows, scale = rows[differs] * nudge, np.abs(expected).max()
     if errors.max() > 0.25 * scale or not _has_near_ties(model.graph, rows[:1]):
         raise ModelError(
-            f"The converted model differs from the module by {errors.max():.3g}, in outputs of up to {scale:.3g}. "
+            f"The converted model differs from the module by {errors.max():.3g}, "
+            f"in outputs of up to {scale:.3g}. "
             "Its forward may branch on the data, draw random numbers, or take torch.sign of an exact 0."
         )
 

@@ -103,7 +103,7 @@ class BinaryLinear(_Binary, nn.Linear):  # type: ignore[misc]
         return sizes.mean(dim=-1, keepdim=True)
 
 
-class BinaryConv2d(_Binary, nn.Conv2d):  # type: ignore[misc]
+class BinaryConv2d(_Binary, nn.Conv2d):
     """`nn.Conv2d` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
 
     `pad_value` is 0, 1 or −1, and pads the signs. `k_factor` multiplies the result by the mean size

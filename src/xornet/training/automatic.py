@@ -2,11 +2,10 @@
 
 import logging
 import math
-from functools import cached_property
 
 import numpy as np
 
-from xornet.training.diagnosis import diagnose
+from xornet.training.diagnosis import Case, diagnose
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
 from xornet.training.settings import Settings
@@ -20,6 +19,8 @@ _RATE_CUTS = 2
 _PROGRESS = 0.99
 _TOLERANCE = 0.04
 """Of the distance between two target levels: how near every output must come."""
+_RULE_TOLERANCE, _PRINTED_ROWS = 0.45, 16
+"""In a truth table that is too long to read, an output need only be on the right side."""
 _SAMPLE_ROWS = 4096
 
 # Budgets count vector instructions, not seconds, so that a seed's result does not depend on load.
@@ -41,7 +42,10 @@ class AutomaticFit(Fit):
         super().__init__(state, examples, settings, random, validation, watcher)
         self._random, self._spent = random, 0
         self._sample = examples.sample(_SAMPLE_ROWS)
+        self._baseline = examples.baseline_loss(self._sample, state.architecture.output, self.settings.loss)
         self.has_replaced_weights = False
+        self.budget, self.attempt_budget, self.restarts = _TABLE_BUDGET, _ATTEMPT_BUDGET, _TABLE_RESTARTS
+        """For a table. A caller that has a larger network to try next lowers them."""
 
     def _train(self) -> None:
         architecture, kept, restarts = self.state.architecture, self.history, 0
@@ -60,13 +64,13 @@ class AutomaticFit(Fit):
                 logging.getLogger("xornet").debug(
                     "Stalled at loss %.3g; restart %d.", loss, restarts
                 )
-                self.history = History()
+                self.history = History(settings=self.settings)
                 # Larger first weights start the neurons further from the flat middle.
                 self.state.load(architecture.initial(self._random, spread=1 + restarts % 3))
         finally:
             self.history, kept.restarts = kept, restarts
         if not is_solved:
-            self._explain_failure(kept_loss)
+            self._explain_failure()
 
     def _attempt(self) -> bool:
         """Train until the data is learned, which returns True, or the loss no longer falls."""
@@ -89,7 +93,7 @@ class AutomaticFit(Fit):
             if stalled >= patience:
                 self._check_weights()
                 rate, cuts, stalled = 0.3 * rate, cuts + 1, 0
-            if cuts > _RATE_CUTS or self._spent - spent_before > _ATTEMPT_BUDGET:
+            if cuts > _RATE_CUTS or self._spent - spent_before > self.attempt_budget:
                 break
         self._check_weights()
         return self._is_solved()
@@ -101,22 +105,13 @@ class AutomaticFit(Fit):
         if not examples.is_table:
             return loss <= 2e-3 * self._baseline
         has_dropout = self.settings.dropout or self.settings.input_dropout
-        if loss > _TOLERANCE * examples.outputs and not has_dropout:
+        tolerance = _RULE_TOLERANCE if examples.is_rule and len(examples.rows) > _PRINTED_ROWS else _TOLERANCE
+        if loss > tolerance * examples.outputs and not has_dropout:
             return False
         outputs = self.trainer.assess(examples, examples.rows).outputs
         low, high = examples.levels or examples.target_range
-        miss = np.abs(outputs - examples.targets(examples.rows)).max()
-        return bool(miss <= _TOLERANCE * (high - low or 1))
-
-    @cached_property
-    def _baseline(self) -> float:
-        """The loss of always answering with the mean target."""
-        targets, output = self.examples.targets(self._sample), self.state.architecture.output
-        if self.settings.loss != "cross-entropy":
-            return float(targets.var(axis=0).sum() / 2) or 1.0
-        chances = (targets.mean(axis=0) + 1) / 2 if output == "tanh" else targets.mean(axis=0)
-        chances = chances if output == "softmax" else np.concatenate([chances, 1 - chances])
-        return float(-(chances * np.log(np.maximum(chances, 1e-30))).sum()) or 1.0
+        miss = (np.abs(outputs - examples.targets(examples.rows)) * examples.cares(examples.rows)).max()
+        return bool(miss <= tolerance * (high - low or 1))
 
     def _may_restart(self, restarts: int, best_loss: float) -> bool:
         architecture, examples = self.state.architecture, self.examples
@@ -127,26 +122,16 @@ class AutomaticFit(Fit):
         ):
             return False
         if examples.is_table and not examples.contradiction:
-            return restarts < _TABLE_RESTARTS and self._spent < _TABLE_BUDGET
+            return restarts < self.restarts and self._spent < self.budget
         if best_loss > 0.99 * self._baseline and not restarts:
             return True
         is_poor = best_loss > 0.1 * self._baseline
         return is_poor and restarts < _SAMPLE_RESTARTS and self._spent < _SAMPLE_BUDGET
 
-    def _explain_failure(self, loss: float) -> None:
-        examples = self.examples
+    def _explain_failure(self) -> None:
         if self._best_values is not None:
             self.state.values[:] = self._best_values
-        if examples.is_table:
-            outputs = self.trainer.assess(examples, examples.rows).outputs
-            if not (wrong := int(examples.wrong(examples.rows, outputs).sum())):
-                return
-            symptom = f"{wrong} of {len(examples.rows)} rows {'is' if wrong == 1 else 'are'} wrong"
-        elif loss > 0.95 * self._baseline:
-            symptom = "it does hardly better than a constant answer"
-        else:
-            return
-        cause = diagnose(self.state, examples, self.settings, self.history)
-        self.history.diagnosis = (
-            f"{self.state.architecture.name} did not learn the data: {symptom}. {cause}"
-        )
+        rows = self.examples.rows if self.examples.is_table else self._sample
+        case = Case(self.state.architecture, self.state.parameters(), self.examples, rows, self.history)
+        if findings := diagnose(case, *self.trainer.assess(self.examples, rows), self._baseline):
+            self.history.diagnosis = f"{self.state.architecture.name} did not learn the data. " + " ".join(map(str, findings[:2]))

@@ -12,6 +12,7 @@ from xornet.errors import DataError, SettingError
 from xornet.graph.graph import Scaling
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
+from xornet.kernels.losses import DONT_CARE
 
 MOST_ROWS = 2**31 - 1
 _FEW_ROWS = 32
@@ -31,6 +32,8 @@ class Examples:
     weights: Array | None = None
     x_scaling: Scaling | None = None
     y_scaling: Scaling | None = None
+    is_rule: bool = False
+    """A truth table for certain: its targets are 0, 1 or `DONT_CARE`."""
 
     @classmethod
     def checked(
@@ -82,12 +85,12 @@ class Examples:
 
     @cached_property
     def target_range(self) -> tuple[float, float]:
-        return (0, 1) if self.has_classes else (float(self.y.min()), float(self.y.max()))
+        return (0, 1) if self.has_classes or self.is_rule else (float(self.y.min()), float(self.y.max()))
 
     @cached_property
     def has_two_levels(self) -> bool:
         low, high = self.target_range
-        return self.has_classes or bool(((self.y == low) | (self.y == high)).all())
+        return self.has_classes or self.is_rule or bool(((self.y == low) | (self.y == high)).all())
 
     @cached_property
     def levels(self) -> tuple[int, int] | None:
@@ -98,6 +101,8 @@ class Examples:
     @cached_property
     def is_table(self) -> bool:
         """Whether this looks like a rule to be learned exactly, and not a sample with noise."""
+        if self.is_rule:
+            return True
         if not self.has_two_levels or (
             len(self.rows) > _FEW_ROWS and self.x.shape[1] > _MOST_TABLE_INPUTS
         ):
@@ -135,7 +140,19 @@ class Examples:
         if self.has_classes:
             return outputs.argmax(axis=1) != self.y[rows]
         middle = sum(self.levels or self.target_range) / 2
-        return ((outputs >= middle) != (self.y[rows] >= middle)).any(axis=1)
+        return (((outputs >= middle) != (self.y[rows] >= middle)) & self.cares(rows)).any(axis=1)
+
+    def cares(self, rows: Array) -> Array:
+        return self.y[rows] != DONT_CARE if self.is_rule else np.ones((len(rows), 1), bool)
+
+    def baseline_loss(self, rows: Array, output: str, loss: str | None) -> float:
+        """Of always answering with the mean target."""
+        targets = self.targets(rows).clip(0 if self.is_rule else -np.inf)
+        if loss != "cross-entropy":
+            return float(targets.var(axis=0).sum() / 2) or 1.0
+        chances = (targets.mean(axis=0) + 1) / 2 if output == "tanh" else targets.mean(axis=0)
+        chances = chances if output == "softmax" else np.concatenate([chances, 1 - chances])
+        return float(-(chances * np.log(np.maximum(chances, 1e-30))).sum()) or 1.0
 
     def natural_output(self) -> str:
         if self.has_classes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,19 @@ class History:
     restarts: int = 0
     diagnosis: str | None = None
     """Why the data could not be learned, if it could not."""
+    settings: Settings | None = field(default=None, repr=False)
+    """With the batch size, rate and loss that were chosen."""
+
+    def sketch(self) -> tuple[tuple[float, ...], ...]:
+        """At most 100 points (epoch, loss, any validation loss), for a model to keep."""
+        epochs = np.unique(np.linspace(0, len(self.loss) - 1, min(len(self.loss), 100)).astype(int)).tolist()
+        curves = [curve for curve in (self.loss, self.validation_loss) if len(curve) == len(self.loss)]
+        points = ((epoch + 1.0, *(float(f"{curve[epoch]:.4g}") for curve in curves)) for epoch in epochs)
+        return tuple(point for point in points if math.isfinite(sum(point)))
+
+    def __getstate__(self) -> dict[str, object]:
+        # A schedule may be a function that cannot be pickled.
+        return {**vars(self), "settings": self.settings and replace(self.settings, schedule="constant")}
 
 
 class Progress(NamedTuple):
@@ -60,7 +73,7 @@ class Fit:
         self.state, self.examples, self.validation = state, examples, validation
         self.settings = settings.completed(state.architecture, examples)
         self.rate = float(self.settings.learning_rate or 0)
-        self.history = History()
+        self.history = History(settings=self.settings)
         self.trainer = Trainer(state, examples, self.settings, int(random.integers(2**63)))
         self._watcher = watcher
         self._start_size = max(state.largest(), 1)

@@ -1,6 +1,7 @@
 """The buffers of one batch, and the forward and backward passes as lists of kernel calls."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,11 +83,14 @@ class Passes:
     def _sparse_batch(self, x: Any) -> SparseBatch:
         words = epochs.INPUTS, epochs.INPUT_COLUMNS, epochs.INPUT_ROW_STARTS, epochs.BATCH_ORDER
         types = x.data.dtype, x.indices.dtype, x.indptr.dtype, np.int64
-        pointers = (
-            Variable(self._cursor, word, dtype) for word, dtype in zip(words, types, strict=True)
-        )
+        values, columns, starts, order = map(partial(Variable, self._cursor), words, types)
         return SparseBatch(
-            *pointers, self._rows, int(not self._state.architecture.layers[0].is_normalised)
+            values,
+            columns,
+            starts,
+            order,
+            self._rows,
+            int(not self._state.architecture.layers[0].is_normalised),
         )
 
     def _buffer(self, columns: int, margin: int = 0) -> Array:
@@ -223,6 +227,20 @@ class Passes:
                 )
             ),
         ]
+
+    def record(self) -> tuple[list[Step], list[tuple[Array, Array, Array]]]:
+        """For a float network: each layer's net inputs, activations and deltas, as the buffers hold them.
+
+        The passes never store the net inputs, so the steps returned repeat the products for them.
+        """
+        steps, arrays = [], []
+        for index, layer in enumerate(self._layers):
+            z, (inputs, outputs) = self._buffer(layer.deltas.shape[1]), layer.plan[:2]
+            factors = self._activations[index], layer.effective
+            steps.append(Step(multiply(layer.tiles, *factors, Activate("identity", z), self._rows, inputs + 1, layer.panels)))
+            a = self._outputs if layer is self._layers[-1] else layer.sums
+            arrays.append((z[:, :outputs], a[:, :outputs], layer.deltas[:, :outputs]))
+        return steps, arrays
 
     def store_outputs(self) -> Step:
         target, start = (

@@ -12,9 +12,7 @@ _WEIGHTS_SEEN = 5e12
 """Rows seen times weights: this keeps a large network's run to a few minutes."""
 
 
-def default_hidden(inputs: int, precision: str, is_truth_table: bool) -> tuple[int, ...]:
-    if is_truth_table:
-        return (max(2, 2 ** min(inputs - 1, 6)) * (1 if precision == "float" else 4),)
+def default_hidden(inputs: int, precision: str) -> tuple[int, ...]:
     width = 64 if inputs < 32 else 256 if inputs < 256 else 512
     return (max(width, 256),) * 2 if precision == "xnor" else (width,) * 2
 

@@ -116,6 +116,13 @@ class Trainer:
         order = self._order if orders is None else orders
         return self._sweep(self._step, self.examples, order, len(rates), shuffles, watch)
 
+    def last_batch(self) -> list[tuple[Array, Array, Array]]:
+        """Each layer's net inputs, activations and deltas in the last step, if it changed no weights."""
+        steps, arrays = self._passes.record()
+        for step in steps:
+            step.call()
+        return arrays
+
     def calibrate(self) -> None:
         """Measure batch norm's statistics for the present weights, without dropout."""
         if (

@@ -3,22 +3,23 @@
 import logging
 import os
 import warnings
-from typing import Any
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from xornet.data.dataset import Dataset, Hints
 from xornet.data.sources import is_table, open_for_training
 from xornet.errors import LearningWarning, SettingError
 from xornet.extras import require_extra
+from xornet.graph.interface import TASKS
 from xornet.model import Model
 from xornet.training.architecture import PRECISIONS, check_choice
-from xornet.graph.interface import TASKS
-from xornet.data.dataset import Hints
 from xornet.training.fit import Watcher
 from xornet.training.settings import check_whole
 from xornet.workflow.dense import DenseJob
 from xornet.workflow.job import Job, Options
+from xornet.workflow.logic import LogicJob
 
 
 def start(
@@ -38,9 +39,9 @@ def start(
     if is_fixed:
         check_whole("image_size", options.image_size, 1)
     if options.arch is None:
-        return DenseJob(
-            open_for_training(data, options.image_size or 32, is_fixed), options, watcher
-        )
+        dataset = open_for_training(data, options.image_size or 32, is_fixed)
+        is_logic = dataset.is_truth_table or (options.task == "logic" and not dataset.test)
+        return (LogicJob if is_logic else DenseJob)(dataset, options, watcher)
     if options.hidden is not None or options.activation is not None:
         raise SettingError("An arch has its own layers: leave out hidden and activation.")
     require_extra("torch", "Training a convolutional network")
@@ -66,7 +67,8 @@ def _start_table(data: Any, options: Options, watcher: Watcher | None) -> Job:
         check_choice("dates", options.dates, ("dmy", "mdy"))
     ignore = [options.ignore] if isinstance(options.ignore, str | int) else options.ignore
     hints = Hints(options.encoding, options.sheet, options.dates)
-    return TableJob(read_table(data, options.target, ignore, options.task, hints), options, watcher)
+    table = read_table(data, options.target, ignore, options.task, hints)
+    return LogicJob(table, options, watcher) if isinstance(table, Dataset) else TableJob(table, options, watcher)
 
 
 def train(
@@ -139,8 +141,8 @@ def train(
     )
     report("\n".join(job.describe()))
     job.run()
-    if job.history.diagnosis:
-        warnings.warn(job.history.diagnosis, LearningWarning, stacklevel=2)
     model = job.model()
+    if failure := job.failure(model):
+        warnings.warn(failure, LearningWarning, stacklevel=2)
     report(job.verdict(model))
     return model

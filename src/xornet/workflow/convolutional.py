@@ -79,7 +79,7 @@ class ConvolutionalJob(ArrayJob):
         ]
         nodes.append(Node(Softmax(), (len(nodes),)))
         graph = Graph(self.dataset.image_shape, tuple(nodes), scaling=self._scaling)
-        return Model(graph, self.interface, self.options.threads)
+        return Model(graph, self._with_losses(self.interface), self.options.threads)
 
     @property
     def history(self) -> History:

@@ -1,17 +1,15 @@
 """A run that trains a dense network."""
 
 import dataclasses
-
-import numpy as np
+from typing import Any
 
 from xornet.data.dataset import Dataset
 from xornet.model import Model
 from xornet.training import recipes, scaling
 from xornet.training.architecture import Architecture
-from xornet.training.automatic import AutomaticFit
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
-from xornet.training.settings import Settings, seeded
+from xornet.training.settings import seeded
 from xornet.training.state import State
 from xornet.workflow.job import ArrayJob, Options, with_layers
 
@@ -28,30 +26,19 @@ class DenseJob(ArrayJob):
         self._image_shape = (
             dataset.image_shape if examples.x[examples.sample(1000)].min() >= 0 else ()
         )
-        if self.is_truth_table:
-            examples, validation, settings = (
-                scaling.conditioned(examples, architecture),
-                None,
-                Settings(),
-            )
-        else:
-            share = recipes.validation_share(len(examples.rows))
-            examples, validation = self._scaled(examples).with_validation(share, random)
-            settings = recipes.recipe(
-                architecture, len(examples.rows), self._image_shape, self.interface.task
-            )
-        settings = options.over(settings)
+        share = recipes.validation_share(len(examples.rows))
+        examples, validation = self._scaled(examples).with_validation(share, random)
+        settings = options.over(recipes.recipe(architecture, len(examples.rows), self._image_shape, self.interface.task))
         state = State(architecture, settings.optimizer)
         state.load(architecture.initial(random))
-        kind = AutomaticFit if settings.epochs is None else Fit
-        self._fit = kind(state, examples, settings, random, validation, watcher)
+        self._fit = Fit(state, examples, settings, random, validation, watcher)
 
     def _architecture(self) -> Architecture:
         options, inputs = self.options, self.examples.x.shape[1]
-        hidden = recipes.default_hidden(inputs, options.precision, self.is_truth_table)
-        layers = {
+        hidden = recipes.default_hidden(inputs, options.precision)
+        layers: dict[str, Any] = {
             "hidden": hidden,
-            "activation": "tanh" if self.is_truth_table else "relu",
+            "activation": "relu",
         } | with_layers(options)
         sizes, activation = (inputs, *layers["hidden"], self.examples.outputs), layers["activation"]
         return Architecture(
@@ -73,13 +60,9 @@ class DenseJob(ArrayJob):
 
     def model(self) -> Model:
         examples, state = self._fit.examples, self._fit.state
-        # A truth table's weights are for reading, so they take the scaling in.
-        absorbed, kept = (
-            (examples.x_scaling, None) if self.is_truth_table else (None, examples.x_scaling)
-        )
-        parameters = scaling.absorbed(state.parameters(), absorbed, examples.y_scaling)
+        parameters = scaling.absorbed(state.parameters(), None, examples.y_scaling)
         return Model(
-            state.architecture.graph(parameters, kept), self.interface, self.options.threads
+            state.architecture.graph(parameters, examples.x_scaling), self._with_losses(self.interface), self.options.threads
         )
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from xornet.data.arrays import as_rows
 from xornet.data.dataset import Dataset
 from xornet.data.targets import encode_targets
-from xornet.errors import DataError, SettingError
+from xornet.errors import DataError
 from xornet.evaluation import Scores, describe, score
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
@@ -73,23 +73,22 @@ def hold_out(rows: int) -> tuple[Array, Array]:
 class Job:
     options: Options
     interface: Interface
-    is_truth_table = False
 
     def describe(self) -> list[str]:
         """What was found in the data, and what is about to be trained."""
         raise NotImplementedError
 
     def test_score(self, model: Model) -> Scores:
-        """On held-out rows, or on all of a truth table's."""
+        """On held-out rows."""
         raise NotImplementedError
 
     def verdict(self, model: Model) -> str:
         scores = self.test_score(model)
-        if self.is_truth_table:
-            return (
-                f"{round(scores['accuracy'] * scores['rows']):,} of {scores['rows']:,} rows right"
-            )
         return f"Test {describe(scores)} on {scores['rows']:,} held-out rows"
+
+    def failure(self, model: Model) -> str | None:
+        """Why the model is no use, if it is none."""
+        return None
 
     def run(self) -> None:
         raise NotImplementedError
@@ -106,6 +105,9 @@ class Job:
     def has_stepped(self) -> bool:
         raise NotImplementedError
 
+    def _with_losses(self, interface: Interface) -> Interface:
+        return dataclasses.replace(interface, losses=self.history.sketch())
+
     def finish(self) -> None:
         """The model is safe, so what was kept for resuming can go."""
 
@@ -117,20 +119,13 @@ class ArrayJob(Job):
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
         self.dataset, self.options = dataset, options
-        task = options.task or ("logic" if dataset.is_truth_table else None)
-        self.is_truth_table = dataset.is_truth_table or (task == "logic" and not dataset.test)
-        if dataset.is_truth_table and task != "logic":
-            raise SettingError(
-                f"{dataset.name} is a truth table, so its task is logic, not {task}."
-            )
-        found, y = encode_targets(dataset.targets, task)
+        found, y = encode_targets(dataset.targets, options.task)
         self.interface = Interface(
-            found.task, found.labels, dataset.input_names, dataset.output_names, dataset.image_shape
-        )
+            found.task, found.labels, dataset.input_names, dataset.output_names, dataset.image_shape, bool(dataset.image_shape) and dataset.x.dtype == np.uint8)
         outputs = len(found.labels) if found.task == "classification" else y[0].size
         x = as_rows(dataset.x, dataset.x.shape[1:])
         self.examples, self._test_rows = Examples.checked(x, y, x.shape[1], outputs), np.arange(0)
-        if not self.is_truth_table and not dataset.test:
+        if not dataset.test:
             if len(x) < LEAST_ROWS:
                 raise DataError(
                     f"{dataset.name} has {len(x)} rows, too few to hold some out. "
@@ -142,8 +137,7 @@ class ArrayJob(Job):
     def describe(self) -> list[str]:
         task, rows = self.interface.task, f"{len(self.examples.rows):,} rows"
         kind = f"{len(self.interface.labels):,} classes" if task == "classification" else task
-        purpose = f"a truth table of {rows}" if self.is_truth_table else f"{kind} on {rows}"
-        return [f"Training {self.network_name} ({self.options.precision}) for {purpose}."]
+        return [f"Training {self.network_name} ({self.options.precision}) for {kind} on {rows}."]
 
     def test_score(self, model: Model) -> Scores:
         test = self.dataset.test or self.dataset

@@ -195,7 +195,7 @@ class TableJob(Job):
 
     def _model(self, stage: _Stage, fits: list[Fit]) -> Model:
         graph = joined(stage.embedding.graph(), fits, stage.examples.y_scaling)
-        return Model(graph, stage.interface, self.options.threads)
+        return Model(graph, self._with_losses(stage.interface), self.options.threads)
 
     def model(self) -> Model:
         """After Ctrl-C: the last stage's finished networks or, with none at all, those begun."""
@@ -215,7 +215,10 @@ class TableJob(Job):
             if self.table.labels
             else f"the mean gives {baseline:.4g}"
         )
-        return f"{super().verdict(model)}; as a baseline, {trivial}. The model then learned from those rows too."
+        return (
+            f"{super().verdict(model)}; as a baseline, {trivial}. "
+            "The model then learned from those rows too."
+        )
 
     @property
     def history(self) -> History:

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xornet.data.dataset import Hints
 from xornet.data.tables.categories import Lookup
 from xornet.data.tables.dates import Dates
 from xornet.data.tables.encoding import encode
@@ -13,7 +15,6 @@ from xornet.data.tables.layout import name_key
 from xornet.data.tables.numbers import Numbers, check_range, plain_numbers
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.sheet import Cells, Sheet
-from xornet.data.dataset import Hints
 from xornet.errors import DataError
 from xornet.graph.interface import Column, Interface
 from xornet.graph.layers import Array
@@ -22,7 +23,7 @@ from xornet.graph.layers import Array
 class Rows(NamedTuple):
     x: Array
     y: Array | None
-    """If asked for, a column for each target: numbers, or indices into the labels with −1 for any other. NaN where missing."""
+    """If asked for, a column a target: numbers or label indices; −1 if unknown, NaN if missing."""
 
 
 def read_rows(
@@ -45,10 +46,27 @@ def read_rows(
     ]
     with open_table(data, hints, [columns[at].name for at in needed] * has_names) as sheet:
         places = _places(sheet, columns, needed, has_names)
+        numbers = {
+            place: columns[at]
+            for at, place in zip(needed, places, strict=True)
+            if columns[at].kind == "number"
+        }
+        if all(column.decimal_mark == "." for column in numbers.values()):
+            sheet.plain_numbers.update(numbers)
         reader = _Reader([columns[at] for at in needed], interface, hints.dates)
-        for chunk in sheet.chunks:
-            if len(chunk.lines):
-                yield reader.read([sheet.cells(chunk, place) for place in places])
+        chunks = (
+            [sheet.cells(chunk, place) for place in places]
+            for chunk in sheet.chunks
+            if len(chunk.lines)
+        )
+        results = map(reader.read, chunks)
+        # The next chunk is read while the caller works on this one.
+        with ThreadPoolExecutor(1) as pool:
+            ahead = pool.submit(next, results, None) if (rows := next(results, None)) else None
+            while rows and ahead:
+                yield rows
+                rows = ahead.result()
+                ahead = pool.submit(next, results, None)
         reader.report()
 
 
@@ -85,7 +103,8 @@ def _by_name(sheet: Sheet, columns: Sequence[Column], at: int) -> int:
     twins = [other for other, column in enumerate(columns) if column.name == name]
     if not found:
         raise DataError(
-            f"{sheet.source} lacks the column {name!r}, which the model needs. It has: {', '.join(header[:30])}."
+            f"{sheet.source} lacks the column {name!r}, "
+            f"which the model needs. It has: {', '.join(header[:30])}."
         )
     if len(found) != len(twins):
         raise DataError(

@@ -6,15 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xornet.data.tables.sheet import MISSING, Cells
+from xornet.data.tables.sheet import Cells
+from xornet.graph.interface import MISSING
 from xornet.graph.layers import Array
 
 _NUMBER = re.compile(r"([-+]?\d{1,15})([.,]0*)?")
 
 
 def loose(text: str) -> str:
-    """Without what re-saving a file changes: letter case, spacing, and zeros around a whole number."""
+    """Without what re-saving a file changes: letter case, spacing, a full stop, zeros around a number."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = text.removesuffix(".") if text[-2:-1].isalpha() else text
     return (
         str(int(number[1]))
         if (number := _NUMBER.fullmatch(text))

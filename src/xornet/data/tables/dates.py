@@ -11,7 +11,8 @@ ORDERS = ("dmy", "mdy")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _PATTERN = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<gap>[-/., ]+)(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(?P<c>\d{1,4})"
+    r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<gap>[-/., ]+)(?P<b>\d{1,2}|[a-z]{3,9})"
+    r"(?:st|nd|rd|th)?[-/., ]+(?P<c>\d{1,4})"
     r"(?:[t, ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
 )

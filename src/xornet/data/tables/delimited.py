@@ -52,8 +52,13 @@ def read_delimited(
     rows = list(_rows(source, head, separator, 1, is_strict=False))
     header, width, first_row = find_layout(source, rows, names)
     skipped = rows[first_row][0] - 1 if first_row < len(rows) else len(head)
-    chunks = _chunks(source, text.blocks("".join(head[skipped:])), separator, width, skipped + 1)
-    return Sheet(source, header, width, chunks, f"{_SEPARATORS[separator]}, {text.encoding}")
+    numbers: set[int] = set()
+    chunks = _chunks(
+        source, text.blocks("".join(head[skipped:])), separator, width, skipped + 1, numbers
+    )
+    return Sheet(
+        source, header, width, chunks, f"{_SEPARATORS[separator]}, {text.encoding}", numbers
+    )
 
 
 class _Text:
@@ -76,7 +81,8 @@ class _Text:
         match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
         if match is None or "\0" in str(match):
             raise DataError(
-                f"{self._source} is not text in UTF-8, UTF-16 or Windows-1252. If it is text, give its encoding."
+                f"{self._source} is not text in UTF-8, "
+                "UTF-16 or Windows-1252. If it is text, give its encoding."
             )
         return match.encoding.replace("_", "-")
 
@@ -101,7 +107,7 @@ class _Text:
     def blocks(self, start: str) -> Iterator[str]:
         """Whole lines, and no block ends inside quotes."""
         while block := start + self._read(self.file.read, _BLOCK) + self.line():
-            start, rest, is_open = "", [], block.count('"') % 2
+            start, rest, is_open = "", list[str](), '"' in block and block.count('"') % 2
             while is_open and len(rest) < 10_000 and (line := self.line()):
                 rest.append(line)
                 is_open ^= line.count('"') % 2
@@ -149,12 +155,16 @@ def _rows(
 
 
 def _chunks(
-    source: str, blocks: Iterator[str], separator: str, width: int, line: int
+    source: str, blocks: Iterator[str], separator: str, width: int, line: int, numbers: set[int]
 ) -> Iterator[Chunk]:
     for block in blocks:
-        count = block.count("\n") + (not block.endswith("\n"))
-        chunk = _regular(block, separator, width, np.arange(line, line + count))
+        content = block.encode()
+        count = int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n"))) + (
+            not block.endswith("\n")
+        )
+        chunk = _regular(block, content, separator, width, np.arange(line, line + count), numbers)
         if chunk is None:
+            numbers.clear()
             padded = (
                 re.sub(rf'" +(?=[{separator}\n])', '"', block) if " " not in separator else block
             )
@@ -166,11 +176,14 @@ def _chunks(
         yield chunk
 
 
-def _regular(block: str, separator: str, width: int, lines: np.ndarray) -> Chunk | None:
+def _regular(
+    block: str, content: bytes, separator: str, width: int, lines: np.ndarray, numbers: set[int]
+) -> Chunk | None:
     """Arrow's parser is ten times faster, for a block with one full row on each line."""
     if " " in separator or ('"' in block and (f'{separator} "' in block or block.count('"') % 2)):
         return None
-    names, content = list(map(str, range(width))), block.encode()
+    names = list(map(str, range(width)))
+    types = {name: pa.float64() if at in numbers else pa.string() for at, name in enumerate(names)}
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
@@ -178,12 +191,12 @@ def _regular(block: str, separator: str, width: int, lines: np.ndarray) -> Chunk
                 use_threads=False, block_size=len(content) + 1, column_names=names
             ),
             arrow_csv.ParseOptions(delimiter=separator),
-            arrow_csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.string())
-            ),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=types, null_values=["", "NA"]),
         )
     except pa.ArrowInvalid:
-        return None
+        had_numbers = bool(numbers)
+        numbers.clear()
+        return _regular(block, content, separator, width, lines, numbers) if had_numbers else None
     if len(table) != len(lines):
         return None
     chunk, is_filled = (
@@ -191,7 +204,10 @@ def _regular(block: str, separator: str, width: int, lines: np.ndarray) -> Chunk
         np.zeros(len(lines), bool),
     )
     for column in chunk.columns:
-        is_filled |= flags(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
+        is_text = pa.types.is_string(column.type)
+        is_filled |= flags(
+            pc.not_equal(pc.utf8_trim_whitespace(column), "") if is_text else column.is_valid()
+        )
         if is_filled.all():
             break
     return chunk.where(is_filled)

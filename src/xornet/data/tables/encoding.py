@@ -46,7 +46,7 @@ def fit_column(found: Found, rows: Array) -> Found:
 
 def encode(columns: Sequence[tuple[Column, Array]]) -> Array:
     """(rows, inputs) in float64, as `Column` specifies."""
-    inputs = []
+    inputs: list[Array] = []
     for column, values in columns:
         is_missing = np.isnan(values)
         filled = np.where(is_missing, column.fill or 0, values) if is_missing.any() else values

@@ -110,11 +110,9 @@ def why_useless(found: Found) -> str | None:
     if column.kind == "category":
         filled = len(values) - (values == 0).sum() * (column.categories[0] == "")
         is_prose = np.mean([text.count(" ") for text in column.categories]) >= 1.5
-        if (
-            len(distinct) > _FEW_CATEGORIES
-            and len(distinct) > filled / 2
-            or len(distinct) == len(values) > 5
-        ):
+        if (len(distinct) > _FEW_CATEGORIES and len(distinct) > filled / 2) or len(distinct) == len(
+            values
+        ) > 5:
             return "free text" if is_prose else "an ID"
     if (
         column.kind == "number"

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from xornet.data.tables.sheet import MISSING, Row, check_width, is_blank
+from xornet.data.tables.sheet import Row, check_width, is_blank
 from xornet.errors import DataError
+from xornet.graph.interface import MISSING
 
 HEAD_ROWS = 300
 _MOST_TITLE_ROWS = 30

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from xornet.data.dataset import Hints
 from xornet.data.tables import delimited, typed
 from xornet.data.tables.sheet import Sheet
-from xornet.data.dataset import Hints
 from xornet.errors import DataError
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

@@ -1,7 +1,7 @@
 """A table that is being read, a chunk of rows at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,25 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xornet.errors import DataError
+from xornet.graph.interface import NO_NUMBER
 from xornet.graph.layers import Array
 
 MOST_COLUMNS = 20_000
-MISSING = ("", "na", "n/a", "nan", "nat", "null", "?", "#n/a", "<na>", "\\n")
-"""In lower case. These mean "missing" in any column."""
-_NO_NUMBER = (
-    *MISSING,
-    "none",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-    "n.a.",
-    "missing",
-    "unknown",
-    "#div/0!",
-    "#value!",
-)
 
 Row = tuple[int, list[Any]]
 """A line number and the cells."""
@@ -51,7 +36,7 @@ class Cells:
         encoded = pc.dictionary_encode(pc.fill_null(self.values.cast(pa.string()), ""))
         return pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
 
-    def error(self, row: int, problem: str) -> DataError:
+    def error(self, row: int | np.integer[Any], problem: str) -> DataError:
         value = str(self.values[int(row)].as_py()).strip()[:60]
         return DataError(
             f"{self.source}, line {self.lines[row]}, column {self.name}: {value!r} {problem}."
@@ -64,7 +49,7 @@ def flags(array: pa.Array) -> Array:
 
 def lacks_value(texts: pa.Array) -> Array:
     """For a column of numbers or dates, where more words can only mean "missing"."""
-    return flags(pc.is_in(pc.utf8_lower(texts), pa.array(_NO_NUMBER)))
+    return flags(pc.is_in(pc.utf8_lower(texts), pa.array(NO_NUMBER)))
 
 
 class Chunk(NamedTuple):
@@ -87,6 +72,12 @@ class Sheet:
     chunks: Iterator[Chunk]
     form: str = ""
     """How it was read, in words."""
+    plain_numbers: set[int] = field(default_factory=set)
+    """Columns that a reader may convert as it parses, which is faster, where all their cells allow."""
+
+    @property
+    def names(self) -> list[str]:
+        return self.header or [str(number + 1) for number in range(self.width)]
 
     def cells(self, chunk: Chunk, index: int) -> Cells:
         name = repr(self.header[index]) if self.header and self.header[index] else str(index + 1)

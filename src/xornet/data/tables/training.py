@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xornet.data.dataset import check_bytes
+from xornet.data.dataset import Dataset, Hints, check_bytes
+from xornet.data.logic.truth_tables import from_columns
+from xornet.data.tables.categories import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
 from xornet.data.tables.layout import name_key
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.sheet import Cells, Chunk, Sheet
 from xornet.data.targets import MOST_CLASSES, are_classes
-from xornet.data.dataset import Hints
 from xornet.errors import DataError, SettingError
 from xornet.graph.interface import Column, Label
 from xornet.graph.layers import Array
 
+_BITS = {"0": 0, "1": 1, "-": -1, "x": -1, "": -1}
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
@@ -46,12 +48,19 @@ class Table:
 
 
 def read_table(
-    data: Any, target: str | int | None, ignore: Sequence[str | int], task: str | None, hints: Hints
-) -> Table:
+    data: Any, target: str | int | None, ignore: Sequence[str | int], task: str | None, hints: Hints) -> Table | Dataset:
+    """A `Dataset` if it is a truth table."""
     wanted = [name for name in (target, *ignore) if isinstance(name, str) and not name.isdecimal()]
     with open_table(data, hints, wanted) as sheet:
         chunk, remarks = _whole(sheet), []
-    names = sheet.header or [str(number + 1) for number in range(sheet.width)]
+    names = sheet.names
+    parts = [target] if target is None or str(target) in names else str(target).split(",")
+    if not ignore and task in (None, "logic") and (bits := _bits(sheet, chunk)) is not None:
+        targets = None if target is None else [_find(sheet, names, part) for part in parts if part is not None]
+        if table := from_columns(sheet.source, sheet.header, bits, targets, is_declared=task == "logic"):
+            return table
+    if task == "logic":
+        raise DataError(f"For a logic task, every column of {sheet.source} must hold 0 and 1, or - in an output.")
     if target is None:
         raise SettingError(
             f"Give the target: the column to predict. {sheet.source} has {_listed(names)}."
@@ -65,12 +74,12 @@ def read_table(
     ):
         remarks.append(f"Left out line {chunk.lines[-1]}, a total.")
         chunk = chunk.where(chunk.lines != chunk.lines[-1])
-    cells = [sheet.cells(chunk, index) for index in range(sheet.width)]
-    survey = Survey(cells, hints.dates, "," if sheet.form.startswith("semicolons") else ".")
+    survey, cells = _surveyed(sheet, chunk, hints.dates)
     goal, labels = _target(survey, names[target_at], cells[target_at], task)
     if not (has_target := ~np.isnan(goal.values)).all():
         remarks.append(
-            f"Left out {(~has_target).sum():,} rows with no target, the first on line {chunk.lines[has_target.argmin()]}."
+            f"Left out {(~has_target).sum():,} rows with no target, "
+            f"the first on line {chunk.lines[has_target.argmin()]}."
         )
     columns = [
         goal
@@ -95,6 +104,20 @@ def read_table(
     )
 
 
+def read_columns(data: Any) -> list[Found]:
+    """Every column by its kind, with no target chosen and nothing left out."""
+    with open_table(data, Hints(), ()) as sheet:
+        chunk = _whole(sheet)
+    survey, cells = _surveyed(sheet, chunk, None)
+    names = sheet.names
+    return [survey.read(name, column) for name, column in zip(names, cells, strict=True)]
+
+
+def _surveyed(sheet: Sheet, chunk: Chunk, dates: str | None) -> tuple[Survey, list[Cells]]:
+    cells = [sheet.cells(chunk, index) for index in range(sheet.width)]
+    return Survey(cells, dates, "," if sheet.form.startswith("semicolons") else "."), cells
+
+
 def _whole(sheet: Sheet) -> Chunk:
     chunks, size = [], 0
     for chunk in sheet.chunks:
@@ -106,6 +129,17 @@ def _whole(sheet: Sheet) -> Chunk:
         pa.concat_arrays(parts) for parts in zip(*(chunk.columns for chunk in chunks), strict=True)
     ]
     return Chunk(columns, np.concatenate([chunk.lines for chunk in chunks]))
+
+
+def _bits(sheet: Sheet, chunk: Chunk) -> Array | None:
+    """Every cell as 0, 1, or −1 for a don't-care, if they all are."""
+    columns = []
+    for index in range(sheet.width):
+        texts, indices = sheet.cells(chunk, index).distinct()
+        if len(texts) > 8 or not set(keys := [loose(text) for text in texts.to_pylist()]) <= _BITS.keys():
+            return None
+        columns.append(np.array([_BITS[key] for key in keys], np.int8)[indices])
+    return np.column_stack(columns)
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -124,7 +158,8 @@ def _find(sheet: Sheet, names: list[str], wanted: str | int) -> int:
         return matches[0] if matches else int(text) - 1
     if sheet.header is None:
         raise SettingError(
-            f"{sheet.source} has no header, so give a column as a number from 1 to {len(names)}, not {text!r}."
+            f"{sheet.source} has no header, "
+            f"so give a column as a number from 1 to {len(names)}, not {text!r}."
         )
     near = difflib.get_close_matches(text, names, 1)
     hint = f"Did you mean {near[0]!r}?" if near else f"It has {_listed(names)}."

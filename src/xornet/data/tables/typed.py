@@ -55,7 +55,7 @@ def _sheet(
 
     check_width(source, width)
     return Sheet(
-        source, header and [str(name).strip() for name in header] or None, width, chunks(), form
+        source, [str(name).strip() for name in header or ()] or None, width, chunks(), form
     )
 
 
@@ -79,9 +79,9 @@ def read_workbook(
                 source, sum(member.file_size for member in zipfile.ZipFile(file).infolist())
             )
         file.seek(0)
-        book = python_calamine.load_workbook(file, load_merged_cells=False)
+        book = python_calamine.load_workbook(file)
         sheets = {
-            name: book.get_sheet_by_name(name)
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
             for name in book.sheet_names
             if wanted in (None, name)
         }

@@ -1,0 +1,14 @@
+/* The linker fails if the program does not fit, and the stack has only what RAM is left. */
+MEMORY {
+    FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 32K
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 2K
+}
+ENTRY(reset)
+SECTIONS {
+    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) . = ALIGN(4); } > FLASH
+    .ARM.exidx : { *(.ARM.exidx*) } > FLASH
+    .data : { data_start = .; *(.data*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
+    .bss : { *(.bss*) *(COMMON) . = ALIGN(4); bss_end = .; } > RAM
+    data_load = LOADADDR(.data);
+    stack_top = ORIGIN(RAM) + LENGTH(RAM);
+}

@@ -1,0 +1,1 @@
+"""Truth tables: by name, from Boolean expressions, from PLA files and from columns of bits."""

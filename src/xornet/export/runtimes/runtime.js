@@ -1,0 +1,320 @@
+// The JavaScript runtime. An export takes the definitions that it needs, and leaves out this first part.
+/* global TASK, LABELS, MIDDLE, INPUTS, COLUMNS, MISSING, NO_NUMBER */
+
+
+function decode(Type, lines) {
+  return new Type(Uint8Array.from(atob(lines.join("")), (letter) => letter.charCodeAt(0)).buffer);
+}
+
+
+function filled(count, value) {
+  const values = new Float32Array(count);
+  for (let at = 0; at < count; at++) values[at] = value(at);
+  return values;
+}
+
+
+/** Calls `visit` with each output pixel, and the input pixel under each of its taps: -1 in the padding. */
+function each_window(w, visit) {
+  const taps = new Int32Array(w.kernel_y * w.kernel_x);
+  for (let pixel = 0; pixel < w.out_height * w.out_width; pixel++) {
+    for (let tap = 0; tap < taps.length; tap++) {
+      const y = Math.floor(pixel / w.out_width) * w.stride_y - w.top + Math.floor(tap / w.kernel_x) * w.dilation_y;
+      const x = (pixel % w.out_width) * w.stride_x - w.left + (tap % w.kernel_x) * w.dilation_x;
+      taps[tap] = y < 0 || y >= w.height || x < 0 || x >= w.width ? -1 : y * w.width + x;
+    }
+    visit(pixel, taps);
+  }
+}
+
+
+/** Signs, packed 32 to a word. */
+function threshold(x, rows, channels, levels, flips) {
+  const words = new Uint32Array(rows * flips.length).map((_, at) => flips[at % flips.length]);
+  for (let row = 0; row < rows; row++)
+    for (let c = 0; c < channels; c++) words[row * flips.length + (c >> 5)] ^= (x[row * channels + c] >= levels[c]) << c;
+  return words;
+}
+
+
+function finish(sums, layer) {
+  const values = layer.bias ? sums.map((sum, at) => sum + layer.bias[at % layer.outputs]) : sums;
+  return layer.levels ? threshold(values, sums.length / layer.outputs, layer.outputs, layer.levels, layer.flips) : values;
+}
+
+
+/** `dot` gives one output's sum, from a group's inputs under the window. */
+function real_layer(x, layer, dot) {
+  const w = layer.window, count = w.channels / layer.groups, outputs = layer.outputs / layer.groups;
+  const sums = new Float32Array(w.out_height * w.out_width * layer.outputs);
+  const seen = new Float32Array(w.kernel_y * w.kernel_x * count);
+  each_window(w, (pixel, taps) => {
+    for (let group = 0; group < layer.groups; group++) {
+      taps.forEach((at, tap) => {
+        for (let c = 0; c < count; c++) seen[tap * count + c] = at < 0 ? layer.pad : x[at * w.channels + group * count + c];
+      });
+      for (let j = 0; j < outputs; j++) sums[pixel * layer.outputs + group * outputs + j] = dot(seen, group, j, outputs);
+    }
+  });
+  return finish(sums, layer);
+}
+
+
+function float_layer(x, layer) {
+  return real_layer(x, layer, (seen, group, output, outputs) => {
+    let sum = 0;
+    for (let k = 0; k < seen.length; k++) sum += seen[k] * layer.weights[(group * seen.length + k) * outputs + output];
+    return sum;
+  });
+}
+
+
+/** Real inputs and binary weights: a word holds one input's signs for 32 outputs. */
+function sign_layer(x, layer) {
+  return real_layer(x, layer, (seen, group, output, outputs) => {
+    const first = (group * Math.ceil(outputs / 32) + (output >> 5)) * seen.length;
+    let sum = 0;
+    for (let k = 0; k < seen.length; k++) sum += seen[k] * (((layer.signs[first + k] >>> output) & 1) * 2 - 1);
+    return sum;
+  });
+}
+
+
+function popcount(word) {
+  word -= (word >>> 1) & 0x55555555;
+  word = (word & 0x33333333) + ((word >>> 2) & 0x33333333);
+  return Math.imul((word + (word >>> 4)) & 0x0f0f0f0f, 0x01010101) >>> 24;
+}
+
+
+/** Signs times signs: n - 2 popcount(a XOR w). A mask leaves out zero padding and unused bits. */
+function xnor_layer(x, layer) {
+  const w = layer.window, words = Math.ceil(w.channels / 32), length = w.kernel_y * w.kernel_x * words;
+  const sums = new Float32Array(w.out_height * w.out_width * layer.outputs);
+  const seen = new Int32Array(length), mask = new Int32Array(length);
+  each_window(w, (pixel, taps) => {
+    let terms = 0;
+    for (let k = 0; k < length; k++) {
+      const at = taps[Math.floor(k / words)], word = k % words;
+      seen[k] = at >= 0 ? x[at * words + word] : -(layer.pad > 0);
+      mask[k] = at < 0 && !layer.pad ? 0 : -1 >>> Math.max(32 * (word + 1) - w.channels, 0);
+      terms += popcount(mask[k]);
+    }
+    for (let j = 0; j < layer.outputs; j++) {
+      const first = (j >> 5) * length * 32 + (j & 31);
+      let differing = 0;
+      for (let k = 0; k < length; k++) differing += popcount((seen[k] ^ layer.signs[first + 32 * k]) & mask[k]);
+      sums[pixel * layer.outputs + j] = terms - 2 * differing;
+    }
+  });
+  return finish(sums, layer);
+}
+
+
+function unpack(x, rows, channels) {
+  const bit = (row, c) => (x[(row * x.length) / rows + (c >> 5)] >>> c) & 1;
+  return filled(rows * channels, (at) => bit(Math.floor(at / channels), at % channels) * 2 - 1);
+}
+
+
+function flip_bits(x, rows, words, flips) {
+  return x.map((word, at) => word ^ flips[at % words]);
+}
+
+
+function pool(x, w, channels, start, combine) {
+  const pooled = new x.constructor(w.out_height * w.out_width * channels).fill(start);
+  each_window(w, (pixel, taps) => {
+    for (const at of taps)
+      for (let c = 0; at >= 0 && c < channels; c++)
+        pooled[pixel * channels + c] = combine(pooled[pixel * channels + c], x[at * channels + c]);
+  });
+  return pooled;
+}
+
+
+function pool_bits(x, w) {
+  return pool(x, w, Math.ceil(w.channels / 32), 0, (a, b) => a | b);
+}
+
+
+function max_pool(x, w) {
+  return pool(x, w, w.channels, -Infinity, Math.max);
+}
+
+
+/** Padding within the four margins counts as zeros, and the rest is left out of the mean. */
+function average_pool(x, w, top, left, bottom, right) {
+  const counted = { ...w, top: w.top - top, left: w.left - left, height: w.height + top + bottom, width: w.width + left + right };
+  const counts = [];
+  each_window(counted, (_, taps) => counts.push(taps.filter((at) => at >= 0).length));
+  return pool(x, w, w.channels, 0, (a, b) => a + b).map((sum, at) => sum / counts[Math.floor(at / w.channels)]);
+}
+
+
+function scale_input(x, count, offsets, factors, period) {
+  return filled(count, (at) => (x[at] - offsets[at % period]) * factors[at % period]);
+}
+
+
+function transpose(x, rows, columns) {
+  return x.map((_, at) => x[(at % rows) * columns + Math.floor(at / rows)]);
+}
+
+
+function gather(x, count, indices) {
+  return filled(count, (at) => x[indices[at]]);
+}
+
+
+function join(first, second, rows, first_channels, second_channels) {
+  const channels = first_channels + second_channels;
+  return filled(rows * channels, (at) => {
+    const row = Math.floor(at / channels), c = at % channels;
+    return c < first_channels ? first[row * first_channels + c] : second[row * second_channels + c - first_channels];
+  });
+}
+
+
+function slice_channels(x, rows, channels, start, stop) {
+  return x.filter((_, at) => at % channels >= start && at % channels < stop);
+}
+
+
+function add(x, other, rows, channels, row_step, channel_step) {
+  return x.map((z, at) => z + other[Math.floor(at / channels) * row_step + (at % channels) * channel_step]);
+}
+
+
+function multiply(x, other, rows, channels, row_step, channel_step) {
+  return x.map((z, at) => z * other[Math.floor(at / channels) * row_step + (at % channels) * channel_step]);
+}
+
+
+function affine(x, rows, channels, scales, shifts) {
+  return x.map((z, at) => z * scales[at % channels] + shifts[at % channels]);
+}
+
+
+function prelu(x, rows, channels, slopes) {
+  return x.map((z, at) => (z < 0 ? z * slopes[at % channels] : z));
+}
+
+
+function clip(x, rows, channels, lows, highs) {
+  return x.map((z, at) => Math.min(Math.max(z, lows[at % channels]), highs[at % channels]));
+}
+
+
+function log_softmax(x, rows, channels) {
+  const totals = Array.from({ length: rows }, (_, row) => {
+    const values = x.subarray(row * channels, (row + 1) * channels), peak = values.reduce((a, b) => Math.max(a, b));
+    return peak + Math.log(values.reduce((sum, z) => sum + Math.exp(z - peak), 0));
+  });
+  return x.map((z, at) => z - totals[Math.floor(at / channels)]);
+}
+
+
+function softmax(x, rows, channels) {
+  return log_softmax(x, rows, channels).map(Math.exp);
+}
+
+
+function apply_relu(x) {
+  return x.map((z) => Math.max(z, 0));
+}
+
+
+function apply_elu(x) {
+  return x.map((z) => (z > 0 ? z : Math.expm1(z)));
+}
+
+
+function apply_sigmoid(x) {
+  return x.map((z) => 1 / (1 + Math.exp(-z)));
+}
+
+
+function apply_tanh(x) {
+  return x.map((z) => Math.tanh(z));
+}
+
+
+function apply_exp(x) {
+  return x.map((z) => Math.exp(z));
+}
+
+
+function apply_step(x) {
+  return x.map((z) => Number(z >= 0));
+}
+
+
+function apply_signum(x) {
+  return x.map((z) => Math.sign(z));
+}
+
+
+function apply_abs(x) {
+  return x.map((z) => Math.abs(z));
+}
+
+
+function apply_round(x) {
+  return x.map((z) => (Math.abs(z % 1) === 0.5 ? 2 * Math.round(z / 2) : Math.round(z)));
+}
+
+
+function read_number(cell) {
+  if (cell === null || cell === "" || !(Math.abs(cell) <= 1e30)) throw new RangeError(`"${cell}" is not a finite number`);
+  return Number(cell);
+}
+
+
+function encode_numbers(row) {
+  const flat = (item) => (typeof item === "object" && item ? Array.from(item).flatMap(flat) : [item]);
+  const cells = flat(row);
+  if (cells.length !== INPUTS) throw new RangeError(`a row has ${INPUTS} values, not ${cells.length}`);
+  return cells.map(read_number);
+}
+
+
+/** Days since 1970. A zone is ignored. */
+function read_date(cell) {
+  const parts = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?)?(?:Z|[-+][\d:]+)?$/.exec(cell) ?? [];
+  const [, date, hour = 0, minute = 0, second = 0] = parts, day = new Date(date);
+  if (!day.toJSON()?.startsWith(date)) throw new RangeError(`"${cell}" is not an ISO 8601 date`);
+  return day / 864e5 + hour / 24 + minute / 1440 + second / 86400;
+}
+
+
+function read_category(cell, categories) {
+  const wanted = MISSING.includes(cell.toLowerCase()) ? "" : cell.toLowerCase();
+  return categories.includes(cell) ? categories.indexOf(cell) : categories.findIndex((text) => text.toLowerCase() === wanted);
+}
+
+
+/** From an array of cells, or an object of them by column name. */
+function encode_cells(row) {
+  const absent = !Array.isArray(row) && COLUMNS.find(({ name, kind }) => kind !== "unused" && !Object.hasOwn(row, name));
+  if (absent) throw new RangeError(`the column "${absent.name}" is absent`);
+  const cells = Array.isArray(row) ? row : COLUMNS.map(({ name }) => row[name]);
+  if (cells.length !== COLUMNS.length) throw new RangeError(`a row has ${COLUMNS.length} cells, not ${cells.length}`);
+  return COLUMNS.flatMap((column, at) => {
+    const cell = String(cells[at]?.toJSON?.() ?? cells[at] ?? "").trim();
+    if (column.kind === "unused") return [];
+    if (column.kind === "category") return [read_category(cell, column.categories)];
+    const is_missing = NO_NUMBER.includes(cell.toLowerCase());
+    const value = is_missing && column.fill !== null ? column.fill : (column.kind === "date" ? read_date : read_number)(cell);
+    const phases = column.periods.map((period) => (value % period) + (value % period < 0 ? period : 0));
+    return [value, ...phases, ...(column.flags_missing ? [Number(is_missing)] : [])];
+  });
+}
+
+
+function answer(outputs) {
+  if (TASK === "classification" && outputs.length > 1)
+    return LABELS[outputs.reduce((best, output, at) => (output > outputs[best] ? at : best), 0)];
+  const answers = TASK === "regression" ? outputs : outputs.map((output) => LABELS[Number(output >= MIDDLE)]);
+  return answers.length > 1 ? answers : answers[0];
+}

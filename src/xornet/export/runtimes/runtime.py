@@ -1,0 +1,300 @@
+"""The Python runtime. An export takes the definitions that it needs, and leaves out this first part."""
+
+import base64
+import csv
+import datetime
+import math
+import operator
+import sys
+from array import array
+
+TASK = LABELS = MIDDLE = INPUTS = COLUMNS = MISSING = NO_NUMBER = predict = None
+
+
+def decode(code, text):
+    values = array(code, base64.b64decode(text))
+    if sys.byteorder == "big":
+        values.byteswap()
+    return values
+
+
+def windows(w):
+    """For each output pixel, the input pixel under each tap; None in the padding."""
+    for y in range(w.out_height):
+        ys = [y * w.stride_y - w.top + k * w.dilation_y for k in range(w.kernel_y)]
+        for x in range(w.out_width):
+            xs = [x * w.stride_x - w.left + k * w.dilation_x for k in range(w.kernel_x)]
+            yield [
+                row * w.width + column if 0 <= row < w.height and 0 <= column < w.width else None
+                for row in ys
+                for column in xs
+            ]
+
+
+def patches(x, layer):
+    """For each output pixel and group: the group's number, and its inputs under the window."""
+    channels = layer.window.channels
+    count = channels // layer.groups
+    for taps in windows(layer.window):
+        for group in range(layer.groups):
+            starts = [None if at is None else at * channels + group * count for at in taps]
+            pieces = [[layer.pad] * count if at is None else x[at : at + count] for at in starts]
+            yield group, [value for piece in pieces for value in piece]
+
+
+def threshold(x, rows, channels, levels, flips):
+    """Signs, packed 32 to a word."""
+    words = list(flips) * rows
+    for at, value in enumerate(x):
+        row, channel = divmod(at, channels)
+        words[row * len(flips) + channel // 32] ^= (value >= levels[channel]) << channel % 32
+    return words
+
+
+def finish(sums, layer):
+    if layer.bias:
+        sums = [value + layer.bias[at % layer.outputs] for at, value in enumerate(sums)]
+    if layer.levels:
+        return threshold(sums, len(sums) // layer.outputs, layer.outputs, layer.levels, layer.flips)
+    return sums
+
+
+def float_layer(x, layer):
+    outputs, size = layer.outputs // layer.groups, len(layer.weights) // layer.groups
+    sums = []
+    for group, seen in patches(x, layer):
+        for first in range(group * size, group * size + outputs):
+            sums.append(sum(map(operator.mul, seen, layer.weights[first : first + size : outputs])))
+    return finish(sums, layer)
+
+
+def sign_layer(x, layer):
+    """Real inputs and binary weights: a word holds one input's signs for 32 outputs."""
+    outputs, size = layer.outputs // layer.groups, len(layer.signs) // layer.groups
+    sums = []
+    for group, seen in patches(x, layer):
+        for output in range(outputs):
+            first, bit = group * size + output // 32 * len(seen), 1 << output % 32
+            signs = layer.signs[first : first + len(seen)]
+            sums.append(sum(value if word & bit else -value for value, word in zip(seen, signs)))
+    return finish(sums, layer)
+
+
+def as_integer(words):
+    return sum(word << 32 * at for at, word in enumerate(words))
+
+
+def xnor_layer(x, layer):
+    """Signs times signs: n - 2 popcount(a XOR w). A mask leaves out zero padding."""
+    w = layer.window
+    words, ones = -(-w.channels // 32), (1 << w.channels) - 1
+    size = 32 * words * w.kernel_y * w.kernel_x
+    starts = [output // 32 * size + output % 32 for output in range(layer.outputs)]
+    filters = [as_integer(layer.signs[start : start + size - start % 32 : 32]) for start in starts]
+    sums = []
+    for taps in windows(w):
+        seen = mask = 0
+        for tap, at in enumerate(taps):
+            if at is not None or layer.pad:
+                bits = ones * (layer.pad > 0) if at is None else as_integer(x[at * words : (at + 1) * words])
+                seen, mask = seen | bits << 32 * words * tap, mask | ones << 32 * words * tap
+        terms = bin(mask).count("1")
+        sums += [terms - 2 * bin((seen ^ signs) & mask).count("1") for signs in filters]
+    return finish(sums, layer)
+
+
+def unpack(x, rows, channels):
+    words = len(x) // rows
+    return [(x[row * words + c // 32] >> c % 32 & 1) * 2.0 - 1 for row in range(rows) for c in range(channels)]
+
+
+def flip_bits(x, rows, words, flips):
+    return [word ^ flips[at % words] for at, word in enumerate(x)]
+
+
+def pool_bits(x, w):
+    words, pooled = -(-w.channels // 32), []
+    for taps in windows(w):
+        for index in range(words):
+            pooled.append(0)
+            for at in taps:
+                pooled[-1] |= 0 if at is None else x[at * words + index]
+    return pooled
+
+
+def max_pool(x, w):
+    return [
+        max(x[at * w.channels + c] for at in taps if at is not None)
+        for taps in windows(w)
+        for c in range(w.channels)
+    ]
+
+
+def average_pool(x, w, top, left, bottom, right):
+    """Padding within the four margins counts as zeros, and the rest is left out of the mean."""
+    wider = {"top": w.top - top, "left": w.left - left, "height": w.height + top + bottom, "width": w.width + left + right}
+    return [
+        sum(x[at * w.channels + c] for at in taps if at is not None) / (len(counted) - counted.count(None))
+        for taps, counted in zip(windows(w), windows(type(w)(**{**vars(w), **wider})))
+        for c in range(w.channels)
+    ]
+
+
+def scale_input(x, count, offsets, factors, period):
+    return array("f", [(x[at] - offsets[at % period]) * factors[at % period] for at in range(count)])
+
+
+def transpose(x, rows, columns):
+    return [x[row * columns + column] for column in range(columns) for row in range(rows)]
+
+
+def gather(x, count, indices):
+    return [x[index] for index in indices]
+
+
+def join(first, second, rows, first_channels, second_channels):
+    joined = []
+    for row in range(rows):
+        joined += first[row * first_channels : (row + 1) * first_channels]
+        joined += second[row * second_channels : (row + 1) * second_channels]
+    return joined
+
+
+def slice_channels(x, rows, channels, start, stop):
+    return [x[row * channels + c] for row in range(rows) for c in range(start, stop)]
+
+
+def add(x, other, rows, channels, row_step, channel_step):
+    return [z + other[at // channels * row_step + at % channels * channel_step] for at, z in enumerate(x)]
+
+
+def multiply(x, other, rows, channels, row_step, channel_step):
+    return [z * other[at // channels * row_step + at % channels * channel_step] for at, z in enumerate(x)]
+
+
+def affine(x, rows, channels, scales, shifts):
+    return [z * scales[at % channels] + shifts[at % channels] for at, z in enumerate(x)]
+
+
+def prelu(x, rows, channels, slopes):
+    return [z * slopes[at % channels] if z < 0 else z for at, z in enumerate(x)]
+
+
+def clip(x, rows, channels, lows, highs):
+    return [min(max(z, lows[at % channels]), highs[at % channels]) for at, z in enumerate(x)]
+
+
+def log_softmax(x, rows, channels):
+    result = []
+    for start in range(0, rows * channels, channels):
+        row = x[start : start + channels]
+        peak = max(row)
+        total = peak + math.log(sum(math.exp(z - peak) for z in row))
+        result += [z - total for z in row]
+    return result
+
+
+def softmax(x, rows, channels):
+    return [math.exp(z) for z in log_softmax(x, rows, channels)]
+
+
+def apply_relu(x, count):
+    return [max(z, 0.0) for z in x]
+
+
+def apply_elu(x, count):
+    return [z if z > 0 else math.expm1(z) for z in x]
+
+
+def apply_sigmoid(x, count):
+    return [math.exp(min(z, 0)) / (1 + math.exp(-abs(z))) for z in x]
+
+
+def apply_tanh(x, count):
+    return [math.tanh(z) for z in x]
+
+
+def apply_exp(x, count):
+    return [math.exp(z) if z < 709 else math.inf for z in x]
+
+
+def apply_step(x, count):
+    return [float(z >= 0) for z in x]
+
+
+def apply_signum(x, count):
+    return [float((z > 0) - (z < 0)) for z in x]
+
+
+def apply_abs(x, count):
+    return [abs(z) for z in x]
+
+
+def apply_round(x, count):
+    return [float(round(z)) for z in x]
+
+
+def read_number(cell):
+    if not abs(float(cell)) <= 1e30:
+        raise ValueError(f"{cell!r} is not a finite number")
+    return float(cell)
+
+
+def encode_numbers(row):
+    cells = list(row)
+    while cells and hasattr(cells[0], "__len__") and not isinstance(cells[0], str):
+        cells = [cell for line in cells for cell in line]
+    if len(cells) != INPUTS:
+        raise ValueError(f"a row has {INPUTS} values, not {len(cells)}")
+    return [read_number(cell) for cell in cells]
+
+
+def read_date(cell):
+    """Days since 1970. A zone is ignored."""
+    moment = datetime.datetime.fromisoformat(cell.removesuffix("Z")).replace(tzinfo=None)
+    days = (moment.date() - datetime.date(1970, 1, 1)).days
+    return days + moment.hour / 24 + moment.minute / 1440 + (moment.second + moment.microsecond / 1e6) / 86400
+
+
+def read_category(cell, categories):
+    if cell in categories:
+        return categories.index(cell)
+    folded, wanted = [text.casefold() for text in categories], "" if cell.lower() in MISSING else cell.casefold()
+    return folded.index(wanted) if wanted in folded else -1
+
+
+def encode_cells(row):
+    """From a list of cells, or a dict of them by column name."""
+    if hasattr(row, "keys"):
+        row = [None if column["kind"] == "unused" else row[column["name"]] for column in COLUMNS]
+    if len(row) != len(COLUMNS):
+        raise ValueError(f"a row has {len(COLUMNS)} cells, not {len(row)}")
+    inputs = []
+    for column, cell in zip(COLUMNS, row):
+        cell = "" if cell is None else str(cell).strip()
+        if column["kind"] == "category":
+            inputs.append(read_category(cell, column["categories"]))
+        elif column["kind"] != "unused":
+            is_missing, read = cell.lower() in NO_NUMBER, read_date if column["kind"] == "date" else read_number
+            value = column["fill"] if is_missing and column["fill"] is not None else read(cell)
+            inputs += [value, *(value % period for period in column["periods"])]
+            inputs += [is_missing] * column["flags_missing"]
+    return inputs
+
+
+def answer(outputs):
+    if TASK == "classification" and len(outputs) > 1:
+        return LABELS[outputs.index(max(outputs))]
+    answers = outputs if TASK == "regression" else [LABELS[output >= MIDDLE] for output in outputs]
+    return answers if len(answers) > 1 else answers[0]
+
+
+def main():
+    sys.stdin.reconfigure(encoding="utf-8-sig")
+    sys.stdout.reconfigure(encoding="utf-8")
+    for number, row in enumerate(filter(None, csv.reader(sys.stdin)), 1):
+        try:
+            result = predict(row)
+        except ValueError as error:
+            sys.exit(f"Row {number}: {error}.")
+        print(*result if isinstance(result, list) else [result], sep=",")

@@ -1,0 +1,36 @@
+"""What xornet adds to the metadata of its own ONNX files, so that they import as the same model."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from xornet.graph.graph import Scaling
+from xornet.graph.interface import Interface
+from xornet.graph.layers import Size
+from xornet.graph.records import decode, encode
+
+_KEY = "xornet"
+
+
+@dataclass(frozen=True)
+class Notes:
+    interface: Interface
+    start: str = ""
+    """The tensor after the encoding and scaling of the inputs, if the file has any."""
+    size: Size = ()
+    offset: tuple[float, ...] = ()
+    factor: tuple[float, ...] = ()
+
+    def scaling(self) -> Scaling | None:
+        return Scaling(np.array(self.offset), np.array(self.factor)) if self.offset else None
+
+
+def write_notes(model: onnx.ModelProto, notes: Notes) -> None:
+    model.metadata_props.add(key=_KEY, value=json.dumps(encode(notes, {}, _KEY)))
+
+
+def read_notes(model: onnx.ModelProto) -> Notes | None:
+    texts = [entry.value for entry in model.metadata_props if entry.key == _KEY]
+    return decode(json.loads(texts[0]), Notes, {}, _KEY) if texts else None

@@ -1,0 +1,155 @@
+import itertools
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from support import SHARED, XOR_Y, needs_shared
+
+import xornet
+from xornet import DataError
+from xornet.data.logic.expressions import as_table
+from xornet.data.logic.pla import read_pla
+from xornet.data.logic.truth_tables import all_rows
+from xornet.data.sources import open_for_training
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["(A and not B) or (not A and B)", "A ^ B", "A'B + AB'", "A XOR B", "¬(p ↔ q)", "(a|b) & ~(a&&b)", "(A+B)(AB)'",
+     "y = x1 != x2", "(rain -> !wet) and (rain or wet) and true", "(A nand B) and not (A nor B)"],
+)  # fmt: skip
+def test_xor_in_every_notation(text):
+    assert as_table(text).targets.tolist() == XOR_Y.tolist()
+
+
+def test_precedence_is_pythons():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        words = [f"{random.choice(['', '~'])}{name} {random.choice(list('&|^'))}" for name in "ABCAB"]
+        text = " ".join(words)[:-2]
+        expected = eval(text, dict(zip("ABC", all_rows(3).T.astype(bool), strict=True)))
+        np.testing.assert_array_equal(as_table(text).targets, expected)
+
+
+def test_several_outputs_may_use_each_other():
+    adder = as_table("P = A ^ B; Sum = P ^ Cin; Cout = A & B | P & Cin")
+    assert (adder.input_names, adder.output_names) == (("A", "B", "Cin"), ("P", "Sum", "Cout"))
+    np.testing.assert_array_equal(adder.y[:, 1] + 2 * adder.y[:, 2], adder.x.sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("A and", "missing before the end"),
+        ("(A or B", "not closed"),
+        ("A or B)", "out of place"),
+        ("__import__('os').system('x')", "neither a name"),
+        ("(" * 5000 + "A" + ")" * 5000, "nested over"),
+        (" ^ ".join(f"x{n}" for n in range(21)), "limit is 20"),
+        ("parity:64", "limit is 20"),
+        ("my data (1).csv", "not a file"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_expression_names_its_fault(text, cause):
+    with pytest.raises(DataError, match=cause):
+        open_for_training(text)
+
+
+def pla(tmp_path, text):
+    (tmp_path / "f.pla").write_text(text)
+    return read_pla(tmp_path / "f.pla")
+
+
+def spelled(table):
+    return "".join(np.where(table.cares, table.y.astype(str), "-")[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "column"), [("f", "11000000"), ("fd", "1-0-0000"), ("fr", "110-----"), ("fdr", "1-0-----")]
+)
+def test_pla_types(tmp_path, kind, column):
+    text = f"# note\n.i 3\n.o 1\n.type {kind}\n0 0\n- | 4\n010 0\n0-1 2\n100 ~\n.e\n"
+    assert spelled(pla(tmp_path, text).table()) == column
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (".i 1\n.o 1\n.type fr\n- 1\n1 0", "both on and off for the inputs 1"),
+        (".i 2\n.o 1\n011 1", "line 3: a term has 4"),
+        (".i 2\n.o 1\n0x 1", "line 3"),
+        (".i 2\n.o 1\n01", "cut short"),
+        ("01 1", r"\.i must"),
+        (".mv 3 1 4 4", "not supported"),
+    ],
+)
+def test_a_bad_pla_names_its_fault(tmp_path, text, cause):
+    with pytest.raises(DataError, match=cause):
+        pla(tmp_path, text).table()
+
+
+def test_damaged_text_gives_a_table_or_an_error(tmp_path):
+    random, tables = np.random.default_rng(0), 0
+    samples = {".i 3\n.o 2\n.ilb a b c\n.type fr\n0-1 10\n110 01\n.e": lambda text: pla(tmp_path, text).table(), "S = (A'B + C) -> !A; T = S ^ 1": as_table}
+    for (text, read), _ in itertools.product(samples.items(), range(1000)):
+        letters = list(text)
+        for at in random.integers(len(text), size=2):
+            letters[at] = random.choice(list("01-~ .\n#9A()';=é²"))
+        with suppress(DataError):
+            tables += read("".join(letters)) is not None
+    assert 0 < tables < 2000
+
+
+@needs_shared
+def test_known_functions_are_read_right():
+    def table(name):
+        return read_pla(SHARED / "logic" / f"{name}.pla").table()
+
+    ones = {inputs: all_rows(inputs).sum(axis=1) for inputs in (5, 7, 9)}
+    np.testing.assert_array_equal(table("xor5").targets, ones[5] % 2)
+    np.testing.assert_array_equal(table("9sym").targets, (ones[9] >= 3) & (ones[9] <= 6))
+    assert {tuple(bits) for bits in table("rd73").y.T} == {tuple(ones[7] >> bit & 1) for bit in range(3)}
+    assert table("dekoder").cares.all(axis=1).tolist() == [True] * 10 + [False] * 6
+    cps = read_pla(SHARED / "logic" / "cps.pla")
+    assert (cps.inputs, cps.outputs, len(cps.terms)) == (24, 109, 654)
+    with pytest.raises(DataError, match="limit is 20"):
+        cps.table()
+
+
+@needs_shared
+@pytest.mark.parametrize("precision", ["float", "xnor"])
+@pytest.mark.parametrize("name", ["5xp1", "9sym", "con1", "dekoder", "inc", "mytest", "rd53", "rd73", "squar5", "xor5"])
+def test_real_plas_are_learned_exactly(command, name, precision):
+    path = SHARED / "logic" / f"{name}.pla"
+    command("train", path, "--precision", precision, "-o", "m")
+    assert "100.00%" in command("eval", "m", path).out
+
+
+def test_named_functions_and_expressions_from_the_command(command):
+    assert "32 of 32 rows right" in command("train", "majority:5").out
+    command("train", "C = A & !B; D = A | B", "-o", "m")
+    assert command("predict", "m", "A or B").out.split() == ["prediction,prediction_2", "0,0", "0,1", "1,1", "0,1"]
+    assert xornet.load("majority5.safetensors").predict([[1, 0, 1, 0, 1]]).tolist() == [1]
+
+
+def test_a_network_that_is_too_small_names_the_wrong_rows_and_is_not_saved(command, tmp_path):
+    result = command("train", "parity:3", "--hidden", 0, status=1)
+    assert "Wrong in rows" in result.error
+    assert "wrong" in result.out
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "answers"),
+    [
+        ("a,b,sum,carry\n1,1,0,1\n0,0,0,0\n0,1,1,0\n1,0,1,0\n", [], ["0,1", "0,0", "1,0", "1,0"]),
+        ("0,0,0\n1,0,1\n1,1,0\n0,1,1\n", ["--target", 1], ["0", "1", "1", "0"]),
+        ("a,b,c,y\n0,0,0,1\n0,1,1,0\n1,1,0,1\n", ["--task", "logic"], ["1", "0", "1"]),
+    ],
+)
+def test_a_csv_is_a_truth_table_if_complete_or_declared(command, tmp_path, content, options, answers):
+    (tmp_path / "t.csv").write_text(content)
+    assert "rows right" in command("train", "t.csv", *options, "-o", "m").out
+    assert command("predict", "m", "t.csv").out.split()[1:] == answers
+    assert "100.00%" in command("eval", "m", "t.csv").out
