@@ -27,7 +27,10 @@ def compiled(header, call, x, outputs):
     """A function that makes the call `REPEATS` times in C, and returns the outputs."""
     header.with_suffix(".c").write_text(f'#include "{header.name}"\n' + LOOP.format(REPEATS, call))
     options = "-O3", "-march=native", "-shared", "-fPIC", "-w", f"-I{emlearn.includedir}"
-    subprocess.run(["gcc", *options, header.with_suffix(".c"), "-o", header.with_suffix(".so"), "-lm"], check=True)
+    subprocess.run(
+        ["gcc", *options, header.with_suffix(".c"), "-o", header.with_suffix(".so"), "-lm"],
+        check=True,
+    )
     function, y = ctypes.CDLL(header.with_suffix(".so")).run, np.zeros((1, outputs), np.float32)
     arguments = [array.ctypes.data_as(ctypes.c_void_p) for array in (x, y)]
     return lambda: (function(*arguments), y)[1]
@@ -41,7 +44,11 @@ def ours(model, header, x):
 def main(folder):
     print_setting("onnxruntime", "emlearn")
     print_header("Model", "C export µs", "Peer", "Peer µs", "Ratio")
-    random, path, targets = np.random.default_rng(0), SHARED / "models" / "cnv_w1a1_cifar10.onnx", []
+    random, path, targets = (
+        np.random.default_rng(0),
+        SHARED / "models" / "cnv_w1a1_cifar10.onnx",
+        [],
+    )
 
     def compare(name, export, peer_name, peer, peer_repeats, target):
         np.testing.assert_allclose(export(), peer(), atol=1e-4)
@@ -51,14 +58,34 @@ def main(folder):
         targets.append(partial(print_target, f"{name} over {peer_name}", theirs / own, target))
 
     x = (random.integers(-128, 128, (1, 3, 32, 32)) / 128).astype(np.float32)
-    compare(path.name, ours(xornet.load(path), folder / "cnv.h", x), "ONNX Runtime", peers.run_onnxruntime(path.read_bytes(), x), 1, 2)
+    compare(
+        path.name,
+        ours(xornet.load(path), folder / "cnv.h", x),
+        "ONNX Runtime",
+        peers.run_onnxruntime(path.read_bytes(), x),
+        1,
+        2,
+    )
     for inputs, *hidden, outputs in (4, 8, 3), (16, 100, 26), (64, 30, 17, 10), (784, 128, 10):
-        name, x = "-".join(map(str, (inputs, *hidden, outputs))), random.standard_normal((200, inputs), np.float32)
+        name, x = (
+            "-".join(map(str, (inputs, *hidden, outputs))),
+            random.standard_normal((200, inputs), np.float32),
+        )
         kinds = xornet.MLPClassifier, MLPClassifier
-        mine, other = (kind(hidden, max_iter=1, random_state=0).fit(x, np.arange(200) % outputs) for kind in kinds)
+        mine, other = (
+            kind(hidden, max_iter=1, random_state=0).fit(x, np.arange(200) % outputs)
+            for kind in kinds
+        )
         emlearn.convert(other, method="loadable").save(file=str(folder / f"em{name}.h"), name="em")
-        peer = compiled(folder / f"em{name}.h", f"eml_net_predict_proba(&em, x, {inputs}, y, {outputs});", x, outputs)
-        compare(f"Float {name}", ours(mine.model_, folder / f"{name}.h", x), "emlearn", peer, REPEATS, 1)
+        peer = compiled(
+            folder / f"em{name}.h",
+            f"eml_net_predict_proba(&em, x, {inputs}, y, {outputs});",
+            x,
+            outputs,
+        )
+        compare(
+            f"Float {name}", ours(mine.model_, folder / f"{name}.h", x), "emlearn", peer, REPEATS, 1
+        )
     print()
     for target in targets:
         target()

@@ -24,7 +24,9 @@ def tool(name):
 
 
 def run(*command, text="", **options):
-    result = subprocess.run(list(map(str, command)), input=text, capture_output=True, encoding="utf-8", **options)
+    result = subprocess.run(
+        list(map(str, command)), input=text, capture_output=True, encoding="utf-8", **options
+    )
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
 
@@ -55,12 +57,28 @@ def in_c(model, rows, folder):
     """Each of these gives the predictions as text, and the outputs."""
     model.export(folder / "m.c")
     model.export(folder / "m.h")
-    encode = "m_encode(cells, input)" if model.interface.columns else "m_read_numbers(cells, 0, input)"
+    encode = (
+        "m_encode(cells, input)" if model.interface.columns else "m_read_numbers(cells, 0, input)"
+    )
     (folder / "outputs.cpp").write_text(C_OUTPUTS.replace("ENCODE", encode))
-    run(tool("gcc"), "-std=c99", *STRICT, *SANITIZED, "-O1", "-DXORNET_MAIN", "m.c", "-o", "m", "-lm", cwd=folder)
+    run(
+        tool("gcc"),
+        "-std=c99",
+        *STRICT,
+        *SANITIZED,
+        "-O1",
+        "-DXORNET_MAIN",
+        "m.c",
+        "-o",
+        "m",
+        "-lm",
+        cwd=folder,
+    )
     run(tool("gcc"), "-std=c99", *STRICT, "-O2", "-c", "m.c", cwd=folder)
     run(tool("g++"), *STRICT, "outputs.cpp", "-o", "outputs", cwd=folder)
-    return run(folder / "m", text=as_csv(rows)).splitlines(), run(folder / "outputs", text=as_csv(rows)).split()
+    return run(folder / "m", text=as_csv(rows)).splitlines(), run(
+        folder / "outputs", text=as_csv(rows)
+    ).split()
 
 
 def in_python(model, rows, folder):
@@ -86,9 +104,15 @@ def in_onnxruntime(model, rows, folder):
     onnx.checker.check_model(folder / "m.onnx", full_check=True)
     session = onnxruntime.InferenceSession(folder / "m.onnx")
     columns = [column for column in model.interface.columns if column.kind != "target"]
-    feeds = [_feed(column, cells) for column, cells in zip(columns, zip(*rows, strict=True), strict=False) if column.is_input]
+    feeds = [
+        _feed(column, cells)
+        for column, cells in zip(columns, zip(*rows, strict=True), strict=False)
+        if column.is_input
+    ]
     feeds = feeds or [np.float32(rows).reshape(-1, *model.graph.input_size)]
-    outputs, *labels = session.run(None, {each.name: feed for each, feed in zip(session.get_inputs(), feeds, strict=True)})
+    outputs, *labels = session.run(
+        None, {each.name: feed for each, feed in zip(session.get_inputs(), feeds, strict=True)}
+    )
     assert outputs.shape == (len(rows), *model.graph.sizes[-1])
     answers = (labels[0] if labels else outputs).reshape(len(rows), -1)
     return [",".join(map(str, row)) for row in answers.tolist()], outputs
@@ -96,9 +120,14 @@ def in_onnxruntime(model, rows, folder):
 
 def _feed(column, cells):
     if column.kind == "date":
-        return ((np.array([cell or "NaT" for cell in cells], "M8[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "D"))[:, None]
+        return (
+            (np.array([cell or "NaT" for cell in cells], "M8[s]") - np.datetime64(0, "s"))
+            / np.timedelta64(1, "D")
+        )[:, None]
     is_text = column.kind == "category"
-    return np.array([cell or "" for cell in cells] if is_text else cells, object if is_text else float)[:, None]
+    return np.array(
+        [cell or "" for cell in cells] if is_text else cells, object if is_text else float
+    )[:, None]
 
 
 def in_qonnx(model, x, folder):
@@ -107,4 +136,9 @@ def in_qonnx(model, x, folder):
 
     model.export(folder / "q.onnx", qonnx=True)
     wrapped = ModelWrapper(str(folder / "q.onnx"))
-    return [execute_onnx(wrapped, {"input": np.float32(row).reshape(1, *model.graph.input_size)})["output"] for row in x]
+    return [
+        execute_onnx(wrapped, {"input": np.float32(row).reshape(1, *model.graph.input_size)})[
+            "output"
+        ]
+        for row in x
+    ]

@@ -1,5 +1,6 @@
 import re
 
+import matplotlib
 import pytest
 from support import ROOT
 
@@ -13,9 +14,12 @@ def examples(page):
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     names = {"__name__": "__main__"}
     exec(compile("\n".join(examples(page)), page.name, "exec"), names)
     assert "xornet" in names
+    for picture in re.findall(r"\]\(images/(tutorial-[^)]+)\)", page.read_text(encoding="utf-8")):
+        assert (tmp_path / picture).exists()
 
 
 def test_links_lead_somewhere():

@@ -42,28 +42,60 @@ def test_hand_wired_gates(name, command):
 
 def test_a_step_worked_by_hand(command):
     # z = 0 gives a = ½ in both layers. So δ₂ = (½ − 1)·¼ = −⅛, and δ₁ = ¼·2·δ₂ = −1/16.
-    arguments = "explain", "--x", 2, "--y", 1, "--weights", "[[[-1], [0.5]], [[-1], [2]]]", "--rate", 4
+    arguments = (
+        "explain",
+        "--x",
+        2,
+        "--y",
+        1,
+        "--weights",
+        "[[[-1], [0.5]], [[-1], [2]]]",
+        "--rate",
+        4,
+    )
     step = json.loads(command(*arguments, "--json").out)
     first, second = step["layers"]
-    assert (step["error"], first["z"], first["a"], first["delta"], second["delta"]) == (0.125, [0], [0.5], [-1 / 16], [-1 / 8])
+    assert (step["error"], first["z"], first["a"], first["delta"], second["delta"]) == (
+        0.125,
+        [0],
+        [0.5],
+        [-1 / 16],
+        [-1 / 8],
+    )
     assert (first["new_weights"], second["new_weights"]) == ([[-0.75], [1]], [[-0.5], [2.25]])
     assert "E = ½Σ(y − a)² = 0.125000" in command(*arguments).out
     assert r"\Theta _{ij}" in command(*arguments, "--format", "markdown").out
 
 
-@pytest.mark.parametrize(("activation", "output", "loss"), [("tanh", "sigmoid", "squared"), ("relu", "softmax", "cross-entropy")])
+@pytest.mark.parametrize(
+    ("activation", "output", "loss"),
+    [("tanh", "sigmoid", "squared"), ("relu", "softmax", "cross-entropy")],
+)
 def test_a_step_agrees_with_autograd(activation, output, loss):
     net = NeuralNetwork([3, 5, 4, 2], activation, output=output, seed=1, dtype="float64")
     step = explain_step(net, [0.3, -1, 2], [0, 1], 0.1, loss)
-    thetas, zs, a = [torch.tensor(matrix, requires_grad=True) for matrix in net.weights], [], torch.tensor([0.3, -1, 2], dtype=float)
+    thetas, zs, a = (
+        [torch.tensor(matrix, requires_grad=True) for matrix in net.weights],
+        [],
+        torch.tensor([0.3, -1, 2], dtype=float),
+    )
     for theta in thetas:
         zs.append(theta[0] + a @ theta[1:])
         a = getattr(torch, activation)(zs[-1])
-    error = -zs[-1].log_softmax(0)[1] if output == "softmax" else ((torch.tensor([0, 1]) - zs[-1].sigmoid()) ** 2).sum() / 2
+    error = (
+        -zs[-1].log_softmax(0)[1]
+        if output == "softmax"
+        else ((torch.tensor([0, 1]) - zs[-1].sigmoid()) ** 2).sum() / 2
+    )
     assert step.error == pytest.approx(error.item())
     for layer, z, theta in zip(step.layers, zs, thetas, strict=True):
         delta, gradient = torch.autograd.grad(error, (z, theta), retain_graph=True)
-        for found, expected in (layer.z, z), (layer.delta, delta), (layer.gradient, gradient), (layer.new_weights, theta - 0.1 * gradient):
+        for found, expected in (
+            (layer.z, z),
+            (layer.delta, delta),
+            (layer.gradient, gradient),
+            (layer.new_weights, theta - 0.1 * gradient),
+        ):
             np.testing.assert_allclose(found, expected.detach(), atol=1e-12)
         np.testing.assert_allclose(layer.finite_difference, gradient, atol=1e-8)
 
@@ -103,8 +135,17 @@ def test_each_failure_is_named(name, options):
 def test_healthy_runs_raise_nothing(activation):
     x, y = blobs()
     noisy = np.where(np.arange(len(y)) % 5, y, (y + 1) % 3)
-    for sizes, inputs, targets in ([2, 2, 1], XOR_X, XOR_Y), ([2, 1], XOR_X, [0, 0, 0, 1]), ([4, 6, 3], x, noisy), ([4, 3], x, noisy), ([4, 8, 1], 1000 * x, x[:, 0]):
-        assert NeuralNetwork(sizes, activation, seed=0).fit(inputs, targets).diagnose(inputs, targets) == []
+    for sizes, inputs, targets in (
+        ([2, 2, 1], XOR_X, XOR_Y),
+        ([2, 1], XOR_X, [0, 0, 0, 1]),
+        ([4, 6, 3], x, noisy),
+        ([4, 3], x, noisy),
+        ([4, 8, 1], 1000 * x, x[:, 0]),
+    ):
+        assert (
+            NeuralNetwork(sizes, activation, seed=0).fit(inputs, targets).diagnose(inputs, targets)
+            == []
+        )
 
 
 def test_the_regions_show_a_line_for_each_neuron_and_the_hidden_space_one():
@@ -121,12 +162,27 @@ def test_the_confusion_matrix_counts():
 
 @pytest.mark.parametrize(
     ("data", "options", "name"),
-    [("xor", [], "a.png"), ("digits", [], "a.svg"), ("moons", ["--kind", "compare"], "a.png"), ("xor", [], "a.gif"), ("t.csv", [], "a.svg")],
+    [
+        ("xor", [], "a.png"),
+        ("digits", [], "a.svg"),
+        ("moons", ["--kind", "compare"], "a.png"),
+        ("xor", [], "a.gif"),
+        ("t.csv", [], "a.svg"),
+    ],
 )
 def test_the_command_draws(command, tmp_path, data, options, name):
     x, y = blobs(inputs=2)
-    (tmp_path / "t.csv").write_text("$a^{$,b,y\n" + "".join(f"{a},{b},$\\frac{c}$<b>\n" for (a, b), c in zip(x, y, strict=True)))
-    command("train", data, *["--target", "y"] * (data == "t.csv"), *["--epochs", 5] * (data != "xor"), "-o", "m")
+    (tmp_path / "t.csv").write_text(
+        "$a^{$,b,y\n" + "".join(f"{a},{b},$\\frac{c}$<b>\n" for (a, b), c in zip(x, y, strict=True))
+    )
+    command(
+        "train",
+        data,
+        *["--target", "y"] * (data == "t.csv"),
+        *["--epochs", 5] * (data != "xor"),
+        "-o",
+        "m",
+    )
     command("plot", "m", data, *options, "-o", name)
     if name.endswith("svg"):
         assert "<svg" in (text := (tmp_path / name).read_text())
@@ -139,6 +195,9 @@ def test_the_command_draws(command, tmp_path, data, options, name):
 
 def test_a_picture_that_does_not_suit_says_why(command):
     command("train", "parity:3", "-o", "m")
-    assert "two inputs" in command("plot", "m", "parity:3", "--kind", "regions", "-o", "a.png", status=1).error
+    assert (
+        "two inputs"
+        in command("plot", "m", "parity:3", "--kind", "regions", "-o", "a.png", status=1).error
+    )
     assert "needs DATA" in command("plot", "m", "--kind", "hidden", "-o", "a.png", status=2).error
     assert "<pre>layer" in gate("xor")._repr_html_()

@@ -48,28 +48,43 @@ def table(precision="float"):
             None if row % 9 == 0 else round(1.7e9 + random.normal(0, 50), 2),
             f"id {row}",
             [ODD, "a,b", None, ODDER][row % 4],
-            None if row % 11 == 0 else (start + datetime.timedelta(seconds=int(random.integers(10**8)))).isoformat(),
+            None
+            if row % 11 == 0
+            else (start + datetime.timedelta(seconds=int(random.integers(10**8)))).isoformat(),
         ]
         for row in range(120)
     ]
     frame = pd.DataFrame(rows, columns=[ODD, "who", ODDER, "output"])
     frame.insert(1, "kind", [[ODD, ODDER, "007"][row % 4 % 3] for row in range(120)])
-    model = xornet.train(frame, "kind", precision=precision, epochs=20, hidden=[40, 33] if precision == "xnor" else None, verbose=False)
+    model = xornet.train(
+        frame,
+        "kind",
+        precision=precision,
+        epochs=20,
+        hidden=[40, 33] if precision == "xnor" else None,
+        verbose=False,
+    )
     return model, [*rows[:12], [1.7e9, "", "unseen", "2000-02-29"]]
 
 
 def regression():
     x, _ = blobs()
-    return xornet.MLPRegressor(hidden_layer_sizes=(37,), solver="lbfgs", tol=1, random_state=0).fit(x, x[:, :3] ** 2).model_, x[:9].tolist()
+    return xornet.MLPRegressor(hidden_layer_sizes=(37,), solver="lbfgs", tol=1, random_state=0).fit(
+        x, x[:, :3] ** 2
+    ).model_, x[:9].tolist()
 
 
 def multi_label():
     x, _ = blobs()
-    return xornet.NeuralNetwork([4, 40, 3], precision="binary-weight", seed=0).fit(x, np.sign(x[:, :3]), epochs=20).model, x[:9].tolist()
+    return xornet.NeuralNetwork([4, 40, 3], precision="binary-weight", seed=0).fit(
+        x, np.sign(x[:, :3]), epochs=20
+    ).model, x[:9].tolist()
 
 
 def pixels():
-    return xornet.train("digits", hidden=[70, 40], precision="xnor", epochs=5, verbose=False), builtin("digits").x[:9].reshape(9, -1).tolist()
+    return xornet.train(
+        "digits", hidden=[70, 40], precision="xnor", epochs=5, verbose=False
+    ), builtin("digits").x[:9].reshape(9, -1).tolist()
 
 
 def convolutional():
@@ -81,7 +96,9 @@ def convolutional():
 
     def conv(inputs, outputs, is_binary=True, window=Window((3, 3), pads=(1, 1, 1, 1)), **options):  # noqa: B008
         weights = whole(outputs, inputs // options.get("groups", 1), *window.kernel)
-        return then(Conv(Signs.of(weights - 0.5) if is_binary else weights, window=window, **options))
+        return then(
+            Conv(Signs.of(weights - 0.5) if is_binary else weights, window=window, **options)
+        )
 
     def sign(channels):
         then(Threshold(whole(channels), whole(channels) > 0))
@@ -109,11 +126,17 @@ def convolutional():
 
 def activations():
     names = [name for name in ACTIVATIONS if name != "sign"]
-    nodes = [*(Node(Activation(name), (0,)) for name in names), Node(Concat(), tuple(range(1, len(names) + 1)))]
+    nodes = [
+        *(Node(Activation(name), (0,)) for name in names),
+        Node(Concat(), tuple(range(1, len(names) + 1))),
+    ]
     return Model(Graph((4,), tuple(nodes))), [[-80, -2.5, 0, 0.5], [1.5, 80, -1e-3, 3]]
 
 
-CASES = {case.__name__: functools.cache(case) for case in (gate, table, regression, multi_label, pixels, convolutional, activations)}
+CASES = {
+    case.__name__: functools.cache(case)
+    for case in (gate, table, regression, multi_label, pixels, convolutional, activations)
+}
 CASES["xnor table"] = functools.cache(lambda: table("xnor"))
 
 
@@ -122,10 +145,14 @@ def inputs_of(model, rows):
 
 
 def assert_close(found, expected):
-    np.testing.assert_allclose(np.array(found, float).reshape(expected.shape), expected, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(
+        np.array(found, float).reshape(expected.shape), expected, rtol=1e-4, atol=1e-5
+    )
 
 
-@pytest.mark.parametrize("runner", [in_c, in_python, in_node, in_onnxruntime], ids=lambda runner: runner.__name__)
+@pytest.mark.parametrize(
+    "runner", [in_c, in_python, in_node, in_onnxruntime], ids=lambda runner: runner.__name__
+)
 @pytest.mark.parametrize("case", CASES)
 def test_an_export_gives_the_engines_answers(case, runner, tmp_path):
     model, rows = CASES[case]()
@@ -157,7 +184,12 @@ def test_our_onnx_imports_again_packed(case, qonnx, tmp_path):
 
 
 def test_two_models_link_into_one_program_also_from_cpp(tmp_path):
-    for name, case in ("first.c", "gate"), ("2nd model.c", "table"), ("third.h", "pixels"), ("fourth.h", "table"):
+    for name, case in (
+        ("first.c", "gate"),
+        ("2nd model.c", "table"),
+        ("third.h", "pixels"),
+        ("fourth.h", "table"),
+    ):
         CASES[case]()[0].export(tmp_path / name)
     (tmp_path / "use.cpp").write_text(
         '#include "third.h"\n#include "fourth.h"\n#include "third.h"\nextern "C" const char *first_label(float);\n'
@@ -170,20 +202,33 @@ def test_two_models_link_into_one_program_also_from_cpp(tmp_path):
     assert not any(word in text for word in ("popcount", "malloc", "softmax"))
 
 
-@pytest.mark.parametrize(("line", "cause"), [("1,2", "cells"), ("x,,a,", "cell 1|'x'"), ("1,,a,2021-02-29", "cell 4|day")])
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("1,2", "cells"), ("x,,a,", "cell 1|'x'"), ("1,,a,2021-02-29", "cell 4|day")],
+)
 def test_the_programs_refuse_a_bad_row(line, cause, tmp_path):
     model, rows = CASES["table"]()
     in_c(model, rows[:1], tmp_path)
     model.export(tmp_path / "main.py")
     for command in [tmp_path / "m"], [sys.executable, tmp_path / "main.py"]:
-        result = subprocess.run(command, input=f"\ufeff1,,a,\r\n\r\n{line}\n", capture_output=True, encoding="utf-8")
+        result = subprocess.run(
+            command, input=f"\ufeff1,,a,\r\n\r\n{line}\n", capture_output=True, encoding="utf-8"
+        )
         assert (result.returncode, result.stdout.count("\n"), result.stderr[:5]) == (1, 1, "Row 2")
         assert any(part in result.stderr for part in cause.split("|"))
 
 
 def test_the_runtimes_are_valid_on_their_own():
     runtimes = ROOT / "src" / "xornet" / "export" / "runtimes"
-    run(tool("gcc"), "-std=c99", *STRICT, "-Wconversion", "-Wshadow", "-fsyntax-only", runtimes / "runtime.c")
+    run(
+        tool("gcc"),
+        "-std=c99",
+        *STRICT,
+        "-Wconversion",
+        "-Wshadow",
+        "-fsyntax-only",
+        runtimes / "runtime.c",
+    )
     run(tool("node"), "--check", runtimes / "runtime.js")
 
 
@@ -191,7 +236,13 @@ def test_the_command_picks_the_format_and_converts(command):
     command("train", "xor", "-o", "m")
     command("export", "m", "-o", "m.onnx")
     command("export", "m.onnx", "-o", "again.safetensors")
-    assert command("predict", "again.safetensors", "xor").out.split() == ["prediction", "0", "1", "1", "0"]
+    assert command("predict", "again.safetensors", "xor").out.split() == [
+        "prediction",
+        "0",
+        "1",
+        "1",
+        "0",
+    ]
     assert ".c, .h, .py" in command("export", "m", "-o", "m.txt", status=1).error
     assert "overwrite" in command("export", "m.onnx", "-o", "m.onnx", status=2).error
     with pytest.raises(SettingError, match="name in C"):
@@ -201,8 +252,16 @@ def test_the_command_picks_the_format_and_converts(command):
 @needs_shared
 def test_mnist_fits_and_runs_on_a_cortex_m0(tmp_path):
     tool("arm-none-eabi-gcc"), tool("qemu-system-arm")
-    report = run(sys.executable, ROOT / "examples" / "cortex_m0" / "build.py", SHARED / "images" / "mnist", cwd=tmp_path)
-    figures = {name: float(value.split()[0].rstrip("%")) for name, value in (line.split(": ") for line in report.splitlines())}
+    report = run(
+        sys.executable,
+        ROOT / "examples" / "cortex_m0" / "build.py",
+        SHARED / "images" / "mnist",
+        cwd=tmp_path,
+    )
+    figures = {
+        name: float(value.split()[0].rstrip("%"))
+        for name, value in (line.split(": ") for line in report.splitlines())
+    }
     assert figures["Accuracy"] >= 97
     assert figures["Flash"] <= 32 * 1024
     assert figures["RAM"] <= 2 * 1024

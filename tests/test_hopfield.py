@@ -9,13 +9,23 @@ from support import SHARED, needs_shared
 from xornet import DataError
 from xornet.hopfield import HopfieldMemory, read_cities, solve_tsp
 
-OPTIMA = {"burma14": 3323, "ulysses16": 6859, "gr17": 2085, "bayg29": 1610, "berlin52": 7542, "st70": 675}
+OPTIMA = {
+    "burma14": 3323,
+    "ulysses16": 6859,
+    "gr17": 2085,
+    "bayg29": 1610,
+    "berlin52": 7542,
+    "st70": 675,
+}
 
 
 def test_a_memory_restores_a_damaged_pattern_by_lowering_the_energy():
     random = np.random.default_rng(0)
     patterns = random.choice([-1, 1], (5, 10, 10))
-    memory, cue = HopfieldMemory(100).store(patterns), patterns[2] * random.choice([1, -1], (10, 10), p=[0.85, 0.15])
+    memory, cue = (
+        HopfieldMemory(100).store(patterns),
+        patterns[2] * random.choice([1, -1], (10, 10), p=[0.85, 0.15]),
+    )
     np.testing.assert_array_equal(memory.recall(cue), patterns[2])
     assert memory.energy(patterns[2]) < memory.energy(cue)
     assert HopfieldMemory(2).store([1, -1]).energy([1, -1]) == -0.5
@@ -33,7 +43,9 @@ def test_small_tours_are_the_shortest_even_with_cities_on_top_of_each_other(citi
     distances = np.linalg.norm(places[:, None] - places, axis=2)
     tour = solve_tsp(distances)
     assert sorted(tour.cities) == list(range(cities))
-    shortest = min(length_of(distances, [0, *rest]) for rest in itertools.permutations(range(1, cities)))
+    shortest = min(
+        length_of(distances, [0, *rest]) for rest in itertools.permutations(range(1, cities))
+    )
     assert tour.length == pytest.approx(shortest) == length_of(distances, tour.cities)
 
 
@@ -42,15 +54,26 @@ def test_tsplib_tours_are_valid_and_near_the_optimum(command):
     gaps = []
     for name, optimum in OPTIMA.items():
         path = SHARED / "tsp" / f"{name}.tsp"
-        result, distances = json.loads(command("tsp", path, "--json").out), read_cities(path).distances
+        result, distances = (
+            json.loads(command("tsp", path, "--json").out),
+            read_cities(path).distances,
+        )
         assert sorted(result["tour"]) == list(range(1, len(distances) + 1))
-        assert optimum <= length_of(distances, np.array(result["tour"]) - 1) == result["length"] <= result["network_length"]
+        assert (
+            optimum
+            <= length_of(distances, np.array(result["tour"]) - 1)
+            == result["length"]
+            <= result["network_length"]
+        )
         gaps.append([result["network_length"] / optimum - 1, result["length"] / optimum - 1])
     assert (np.mean(gaps, axis=0) <= [0.07, 0.02]).all()
 
 
 def explicit(form, numbers):
-    return f"TYPE: TSP\nDIMENSION : 3\nEDGE_WEIGHT_TYPE: EXPLICIT\nEDGE_WEIGHT_FORMAT: {form}\nEDGE_WEIGHT_SECTION\n{numbers}\nEOF\n"
+    return (
+        "TYPE: TSP\nDIMENSION : 3\nEDGE_WEIGHT_TYPE: EXPLICIT\nEDGE_WEIGHT_FORMAT: "
+        f"{form}\nEDGE_WEIGHT_SECTION\n{numbers}\nEOF\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +82,10 @@ def explicit(form, numbers):
         (explicit("FULL_MATRIX", "0 3 4\n3 0 5\n4 5 0"), [3, 4, 5]),
         (explicit("UPPER_ROW", "3 4 5"), [3, 4, 5]),
         (explicit("LOWER_DIAG_ROW", "0 3 0 4\n5 0"), [3, 4, 5]),
-        ("DIMENSION: 3\r\nEDGE_WEIGHT_TYPE: ATT\r\nNODE_COORD_SECTION\r\n1 0 0\r\n2 30 10\r\n3 0 4e1", [10, 13, 14]),
+        (
+            "DIMENSION: 3\r\nEDGE_WEIGHT_TYPE: ATT\r\nNODE_COORD_SECTION\r\n1 0 0\r\n2 30 10\r\n3 0 4e1",
+            [10, 13, 14],
+        ),
         ("name;x;y\nA;0;0\nB;3,0;0\nC;0;4", [3, 4, 5]),
         ("1,0,0\n2,3,0\n3,0,4", [3, 4, 5]),
         ("lat,lon\n0,0\n90,0\n0,90", [6371 * np.pi / 2] * 3),
@@ -68,7 +94,9 @@ def explicit(form, numbers):
 )
 def test_each_kind_of_file(tmp_path, content, expected):
     (tmp_path / "f").write_bytes(content.encode())
-    np.testing.assert_allclose(read_cities(tmp_path / "f").distances[np.triu_indices(3, 1)], expected)
+    np.testing.assert_allclose(
+        read_cities(tmp_path / "f").distances[np.triu_indices(3, 1)], expected
+    )
 
 
 def test_a_plot_the_limit_and_damaged_files(command, tmp_path):

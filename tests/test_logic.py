@@ -25,7 +25,9 @@ def test_xor_in_every_notation(text):
 def test_precedence_is_pythons():
     random = np.random.default_rng(0)
     for _ in range(200):
-        words = [f"{random.choice(['', '~'])}{name} {random.choice(list('&|^'))}" for name in "ABCAB"]
+        words = [
+            f"{random.choice(['', '~'])}{name} {random.choice(list('&|^'))}" for name in "ABCAB"
+        ]
         text = " ".join(words)[:-2]
         expected = eval(text, dict(zip("ABC", all_rows(3).T.astype(bool), strict=True)))
         np.testing.assert_array_equal(as_table(text).targets, expected)
@@ -66,7 +68,8 @@ def spelled(table):
 
 
 @pytest.mark.parametrize(
-    ("kind", "column"), [("f", "11000000"), ("fd", "1-0-0000"), ("fr", "110-----"), ("fdr", "1-0-----")]
+    ("kind", "column"),
+    [("f", "11000000"), ("fd", "1-0-0000"), ("fr", "110-----"), ("fdr", "1-0-----")],
 )
 def test_pla_types(tmp_path, kind, column):
     text = f"# note\n.i 3\n.o 1\n.type {kind}\n0 0\n- | 4\n010 0\n0-1 2\n100 ~\n.e\n"
@@ -91,7 +94,12 @@ def test_a_bad_pla_names_its_fault(tmp_path, text, cause):
 
 def test_damaged_text_gives_a_table_or_an_error(tmp_path):
     random, tables = np.random.default_rng(0), 0
-    samples = {".i 3\n.o 2\n.ilb a b c\n.type fr\n0-1 10\n110 01\n.e": lambda text: pla(tmp_path, text).table(), "S = (A'B + C) -> !A; T = S ^ 1": as_table}
+    samples = {
+        ".i 3\n.o 2\n.ilb a b c\n.type fr\n0-1 10\n110 01\n.e": lambda text: pla(
+            tmp_path, text
+        ).table(),
+        "S = (A'B + C) -> !A; T = S ^ 1": as_table,
+    }
     for (text, read), _ in itertools.product(samples.items(), range(1000)):
         letters = list(text)
         for at in random.integers(len(text), size=2):
@@ -109,7 +117,9 @@ def test_known_functions_are_read_right():
     ones = {inputs: all_rows(inputs).sum(axis=1) for inputs in (5, 7, 9)}
     np.testing.assert_array_equal(table("xor5").targets, ones[5] % 2)
     np.testing.assert_array_equal(table("9sym").targets, (ones[9] >= 3) & (ones[9] <= 6))
-    assert {tuple(bits) for bits in table("rd73").y.T} == {tuple(ones[7] >> bit & 1) for bit in range(3)}
+    assert {tuple(bits) for bits in table("rd73").y.T} == {
+        tuple(ones[7] >> bit & 1) for bit in range(3)
+    }
     assert table("dekoder").cares.all(axis=1).tolist() == [True] * 10 + [False] * 6
     cps = read_pla(SHARED / "logic" / "cps.pla")
     assert (cps.inputs, cps.outputs, len(cps.terms)) == (24, 109, 654)
@@ -119,7 +129,9 @@ def test_known_functions_are_read_right():
 
 @needs_shared
 @pytest.mark.parametrize("precision", ["float", "xnor"])
-@pytest.mark.parametrize("name", ["5xp1", "9sym", "con1", "dekoder", "inc", "mytest", "rd53", "rd73", "squar5", "xor5"])
+@pytest.mark.parametrize(
+    "name", ["5xp1", "9sym", "con1", "dekoder", "inc", "mytest", "rd53", "rd73", "squar5", "xor5"]
+)
 def test_real_plas_are_learned_exactly(command, name, precision):
     path = SHARED / "logic" / f"{name}.pla"
     command("train", path, "--precision", precision, "-o", "m")
@@ -129,7 +141,13 @@ def test_real_plas_are_learned_exactly(command, name, precision):
 def test_named_functions_and_expressions_from_the_command(command):
     assert "32 of 32 rows right" in command("train", "majority:5").out
     command("train", "C = A & !B; D = A | B", "-o", "m")
-    assert command("predict", "m", "A or B").out.split() == ["prediction,prediction_2", "0,0", "0,1", "1,1", "0,1"]
+    assert command("predict", "m", "A or B").out.split() == [
+        "prediction,prediction_2",
+        "0,0",
+        "0,1",
+        "1,1",
+        "0,1",
+    ]
     assert xornet.load("majority5.safetensors").predict([[1, 0, 1, 0, 1]]).tolist() == [1]
 
 
@@ -148,7 +166,9 @@ def test_a_network_that_is_too_small_names_the_wrong_rows_and_is_not_saved(comma
         ("a,b,c,y\n0,0,0,1\n0,1,1,0\n1,1,0,1\n", ["--task", "logic"], ["1", "0", "1"]),
     ],
 )
-def test_a_csv_is_a_truth_table_if_complete_or_declared(command, tmp_path, content, options, answers):
+def test_a_csv_is_a_truth_table_if_complete_or_declared(
+    command, tmp_path, content, options, answers
+):
     (tmp_path / "t.csv").write_text(content)
     assert "rows right" in command("train", "t.csv", *options, "-o", "m").out
     assert command("predict", "m", "t.csv").out.split()[1:] == answers

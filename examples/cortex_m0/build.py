@@ -14,18 +14,35 @@ HERE = Path(__file__).parent
 
 
 def output_of(*command):
-    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=120).stdout
+    return subprocess.run(
+        command,
+        check=True,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=120,
+    ).stdout
 
 
 def main(mnist):
     model = xornet.train(mnist, hidden=[176, 96], precision="xnor", verbose=False)
     model.export("digits.h")
     test = open_for_model([mnist], ())
-    Path("sample.h").write_text(f"static const uint8_t sample[] = {{{str(test.x[0].ravel().tolist())[1:-1]}}};\n")
-    options = "-mcpu=cortex-m0 -mthumb -Os -I. -nostartfiles --specs=nano.specs -Wl,--gc-sections -o firmware.elf"
-    output_of("arm-none-eabi-gcc", *options.split(), "-T", HERE / "memory.ld", HERE / "firmware.c", "-lm")
+    Path("sample.h").write_text(
+        f"static const uint8_t sample[] = {{{str(test.x[0].ravel().tolist())[1:-1]}}};\n"
+    )
+    options = (
+        "-mcpu=cortex-m0 -mthumb -Os -I. "
+        "-nostartfiles --specs=nano.specs -Wl,--gc-sections -o firmware.elf"
+    )
+    output_of(
+        "arm-none-eabi-gcc", *options.split(), "-T", HERE / "memory.ld", HERE / "firmware.c", "-lm"
+    )
     code, data, zeroed = map(int, output_of("arm-none-eabi-size", "firmware.elf").split()[6:9])
-    emulator = "qemu-system-arm -M microbit -nographic -semihosting -monitor none -serial none -kernel firmware.elf"
+    emulator = (
+        "qemu-system-arm -M microbit -nographic -semihosting "
+        "-monitor none -serial none -kernel firmware.elf"
+    )
     digit, stack = map(int, output_of(*emulator.split()).split())
     print(f"Accuracy: {(model.predict(test.x) == test.y).mean():.2%}")
     print(f"Flash: {code + data} bytes, with the sample image")

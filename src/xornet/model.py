@@ -140,7 +140,9 @@ class Model:
         """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""
         file.write(path, self.graph, self.interface)
 
-    def export(self, path: str | os.PathLike[str], *, prefix: str | None = None, qonnx: bool = False) -> None:
+    def export(
+        self, path: str | os.PathLike[str], *, prefix: str | None = None, qonnx: bool = False
+    ) -> None:
         """Write one file that runs without xornet. Its extension picks the format.
 
         Those are `.c`, `.h`, `.py`, `.js` and `.onnx`; `.safetensors` is the same as `save`. `prefix`
@@ -159,7 +161,11 @@ class Model:
     @property
     def layer_sizes(self) -> str:
         """Such as "2-2-1": the inputs, and the outputs of each layer with weights."""
-        weighted = [value for value in range(len(self.graph.sizes)) if value == 0 or self.graph.precision(value)]
+        weighted = [
+            value
+            for value in range(len(self.graph.sizes))
+            if value == 0 or self.graph.precision(value)
+        ]
         return "-".join(str(self.graph.sizes[value][0]) for value in weighted)
 
     def __repr__(self) -> str:

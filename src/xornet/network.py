@@ -256,11 +256,15 @@ class NeuralNetwork:
         _, examples = self._examples(X, y, None)
         architecture, state = self._architecture, State(self._architecture, "sgd")
         state.load(self._parameters)
-        settings = Settings(loss=self.history.settings and self.history.settings.loss, threads=self.threads)
+        settings = Settings(
+            loss=self.history.settings and self.history.settings.loss, threads=self.threads
+        )
         settings, rows = settings.completed(architecture, examples), examples.sample(4096)
         case = Case(architecture, self._parameters, examples, rows, self.history)
         baseline = examples.baseline_loss(rows, architecture.output, settings.loss)
-        return diagnose(case, *Trainer(state, examples, settings, seed=0).assess(examples, rows), baseline)
+        return diagnose(
+            case, *Trainer(state, examples, settings, seed=0).assess(examples, rows), baseline
+        )
 
     def _repr_html_(self) -> str:
         return self.model._repr_html_()

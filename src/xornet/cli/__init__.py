@@ -21,7 +21,17 @@ def xornet() -> None:
     """
 
 
-for _command in train.train, inspect.predict, inspect.evaluate, inspect.show, inspect.export, learn.explain, learn.plot, learn.tsp:
+for _command in (
+    train.train,
+    inspect.predict,
+    inspect.evaluate,
+    inspect.show,
+    inspect.export,
+    learn.explain,
+    learn.plot,
+    learn.tsp,
+    learn.play,
+):
     xornet.add_command(_command)
 
 

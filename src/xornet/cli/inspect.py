@@ -111,13 +111,19 @@ def show(model_file: str) -> None:
 
 @click.command()
 @click.argument("model_file", metavar="MODEL")
-@click.option("-o", "--output", required=True, metavar="FILE", help=".c, .h, .py, .js, .onnx or .safetensors.")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help=".c, .h, .py, .js, .onnx or .safetensors."
+)
 @click.option("--prefix", metavar="NAME", help="Starts every name in C. Default: the file's name.")
 @click.option("--qonnx", is_flag=True, help="ONNX with BipolarQuant, for FINN and hls4ml.")
 def export(model_file: str, output: str, prefix: str | None, qonnx: bool) -> None:
     """Write MODEL as one file that runs without xornet."""
 
-    if os.path.exists(output) and os.path.exists(model_file) and os.path.samefile(output, model_file):
+    if (
+        os.path.exists(output)
+        and os.path.exists(model_file)
+        and os.path.samefile(output, model_file)
+    ):
         raise click.UsageError(f"Exporting to {output} would overwrite the model.")
     open_model(model_file).export(output, prefix=prefix, qonnx=qonnx)
     click.echo(f"Saved {output} ({os.path.getsize(output):,} bytes)")

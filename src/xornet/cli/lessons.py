@@ -35,16 +35,31 @@ def separable(data: str | None) -> list[Separability]:
     """One verdict an output."""
     dataset, x, y = _open(data)
     if not np.isin(y, (0, 1)).all() or x.size > 10**7:
-        raise DataError("Separability needs classes or bits for targets, and at most ten million input values.")
+        raise DataError(
+            "Separability needs classes or bits for targets, and at most ten million input values."
+        )
     verdicts = []
-    for targets, cares in zip(y.T, np.ones(y.shape, bool).T if dataset.cares is None else dataset.cares.T, strict=True):
+    for targets, cares in zip(
+        y.T, np.ones(y.shape, bool).T if dataset.cares is None else dataset.cares.T, strict=True
+    ):
         rows = np.flatnonzero(cares) if cares.any() else np.arange(1)
         verdict = separability(x[rows], targets[rows])
         verdicts.append(verdict._replace(conflict=tuple(rows[list(verdict.conflict)].tolist())))
     return verdicts
 
 
-def step(data: str | None, row: int, x: Any, y: Any, hidden: list[int] | None, weights: Any, activation: str, loss: str, rate: float, seed: int) -> Step:
+def step(
+    data: str | None,
+    row: int,
+    x: Any,
+    y: Any,
+    hidden: list[int] | None,
+    weights: Any,
+    activation: str,
+    loss: str,
+    rate: float,
+    seed: int,
+) -> Step:
     if x is None or y is None:
         _, inputs, targets = _open(data)
         if row > len(inputs):
@@ -54,8 +69,20 @@ def step(data: str | None, row: int, x: Any, y: Any, hidden: list[int] | None, w
         hidden = [len(matrix) - 1 for matrix in weights[1:]]
     low, high = min(y, default=0), max(y, default=0)
     # The output keeps the hidden activation where that can reach the targets.
-    output = "identity" if low < -1 or high > 1 else "tanh" if low < 0 or activation == "tanh" else "sigmoid"
+    output = (
+        "identity"
+        if low < -1 or high > 1
+        else "tanh"
+        if low < 0 or activation == "tanh"
+        else "sigmoid"
+    )
     layers = [len(x), *([2] if hidden is None else hidden), len(y)]
-    net = NeuralNetwork(layers, activation, output="identity" if activation == "identity" else output, seed=seed, dtype="float64")
+    net = NeuralNetwork(
+        layers,
+        activation,
+        output="identity" if activation == "identity" else output,
+        seed=seed,
+        dtype="float64",
+    )
     net.weights = weights or [(matrix / np.abs(matrix).max()).round(1) for matrix in net.weights]
     return explain_step(net, x, y, rate, loss)

@@ -37,10 +37,19 @@ def draw(model: Model, data: str | None, kinds: Sequence[str], output: Path) -> 
     elif "compare" in kinds:
         _save(_compared(model, *rows), output)
     else:
-        painters: dict[str, Callable[..., Any]] = {"network": partial(plots.network, model), "loss": partial(plots.loss_curves, model)}
+        painters: dict[str, Callable[..., Any]] = {
+            "network": partial(plots.network, model),
+            "loss": partial(plots.loss_curves, model),
+        }
         if rows:
-            with_rows = {"regions": plots.regions, "hidden": plots.hidden_space, "confusion": plots.confusion_matrix}
-            painters = {kind: partial(paint, model, *rows) for kind, paint in with_rows.items()} | painters
+            with_rows = {
+                "regions": plots.regions,
+                "hidden": plots.hidden_space,
+                "confusion": plots.confusion_matrix,
+            }
+            painters = {
+                kind: partial(paint, model, *rows) for kind, paint in with_rows.items()
+            } | painters
         suited = [kind for kind, paint in painters.items() if _suits(paint)] if not kinds else []
         suited = [kind for kind in suited if kind != "confusion" or "regions" not in suited]
         _save(_panels([painters[kind] for kind in kinds or suited or ["network"]]), output)
@@ -50,9 +59,13 @@ def _rows(model: Model, data: str) -> tuple[Array, Array]:
     if not is_table(data):
         dataset, x = open_arrays(model, [data], None)
         return x, dataset.targets
-    x, y = (np.concatenate(parts) for parts in zip(*model.read(data, with_target=True), strict=True))
+    x, y = (
+        np.concatenate(parts) for parts in zip(*model.read(data, with_target=True), strict=True)
+    )
     is_known = y[:, 0] >= 0 if model.interface.labels else ~np.isnan(y[:, 0])
-    return x[is_known], np.array(model.interface.labels)[y[is_known].astype(int)][:, 0] if model.interface.labels else y[is_known]
+    return x[is_known], np.array(model.interface.labels)[y[is_known].astype(int)][
+        :, 0
+    ] if model.interface.labels else y[is_known]
 
 
 def _suits(paint: Callable[..., Any]) -> bool:
@@ -72,21 +85,32 @@ def _panels(painters: list[Callable[..., Any]]) -> Figure:
     return figure
 
 
-def _like(model: Model, y: Array, hidden: list[int] | None = None, seed: int = 0) -> tuple[NeuralNetwork, Array]:
+def _like(
+    model: Model, y: Array, hidden: list[int] | None = None, seed: int = 0
+) -> tuple[NeuralNetwork, Array]:
     """A new network for the model's task, with its hidden layers unless given; and its targets."""
     graph, labels = model.graph, model.interface.labels
     if hidden is None:
         hidden = [int(size) for size in model.layer_sizes.split("-")[1:-1]][:4]
-    names = (layer.name for layer, _ in graph.nodes[:-1] if isinstance(layer, Activation) and layer.name in ("relu", "sigmoid"))
+    names = (
+        layer.name
+        for layer, _ in graph.nodes[:-1]
+        if isinstance(layer, Activation) and layer.name in ("relu", "sigmoid")
+    )
     targets = np.unique(y, return_inverse=True)[1] if labels and y.ndim == 1 else y
     outputs = len(labels) if len(labels) > 2 else y[0].size
-    return NeuralNetwork([math.prod(graph.input_size), *hidden, outputs], next(names, "tanh"), seed=seed), targets
+    return NeuralNetwork(
+        [math.prod(graph.input_size), *hidden, outputs], next(names, "tanh"), seed=seed
+    ), targets
 
 
 def _compared(model: Model, x: Array, y: Array) -> Figure:
     plots.regions(model, x, y, Figure().subplots())  # Refuses now what could not be shown.
     with warnings.catch_warnings(action="ignore"):
-        nets = [net.fit(x, targets) for net, targets in (_like(model, y, hidden) for hidden in ([], [2], [8], [16, 16]))]
+        nets = [
+            net.fit(x, targets)
+            for net, targets in (_like(model, y, hidden) for hidden in ([], [2], [8], [16, 16]))
+        ]
     figure = Figure((14, 3.5), layout="constrained")
     plots.side_by_side(nets, x, _like(model, y)[1], figure.subplots(1, len(nets)).tolist())
     return figure
@@ -104,7 +128,9 @@ def _animate(model: Model, x: Array, y: Array, output: Path) -> None:
 
     net, targets = _like(model, y, seed=min(range(5), key=ending))
     with tempfile.TemporaryDirectory() as folder:
-        plots.animation(net, x, targets, _EPOCHS).save(draft := Path(folder, "training.gif"), writer="pillow")
+        plots.animation(net, x, targets, _EPOCHS).save(
+            draft := Path(folder, "training.gif"), writer="pillow"
+        )
         write_atomically(output, draft.read_bytes())
 
 

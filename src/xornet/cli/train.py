@@ -36,7 +36,9 @@ def _sizes(
         raise click.BadParameter(f"{text!r} is not a list of sizes such as 64,64.") from None
 
 
-sizes_option = click.option("--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none.")
+sizes_option = click.option(
+    "--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none."
+)
 
 
 def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
@@ -142,8 +144,14 @@ def train(data: str, output: Path | None, **options: Any) -> int:
 
 
 def _default_name(data: str) -> Path:
-    stem = Path(os.path.abspath(data.removesuffix(".gz"))).stem if os.path.exists(data) else data.replace(":", "")
-    return Path(f"{stem if os.path.exists(data) and stem or stem.isalnum() else 'model'}.safetensors")
+    stem = (
+        Path(os.path.abspath(data.removesuffix(".gz"))).stem
+        if os.path.exists(data)
+        else data.replace(":", "")
+    )
+    return Path(
+        f"{stem if (os.path.exists(data) and stem) or stem.isalnum() else 'model'}.safetensors"
+    )
 
 
 def _free_name(path: Path) -> Path:
@@ -162,5 +170,3 @@ def _account(job: Job, seconds: float) -> str:
     if history.restarts:
         text += f", after {history.restarts} restart{'s' * (history.restarts > 1)}"
     return text + ("." if history.best_epoch is None else f"; kept epoch {history.best_epoch + 1}.")
-
-

@@ -41,6 +41,14 @@ CURVES: dict[str, tuple[Callable[[Array, Array], Array], float]] = {
 NAMES = (*GATES, *CURVES, "digits")
 
 
+def points_on(
+    name: str, count: int, noise: float, random: np.random.RandomState, classes: int = 2
+) -> tuple[Array, Array]:
+    y = np.arange(count) % classes
+    points = CURVES[name][0](random.uniform(size=count), y * 2 / classes)
+    return np.column_stack([points.real, points.imag]) + random.normal(0, noise, (count, 2)), y
+
+
 def builtin(name: str) -> Dataset:
     if name in GATES:
         y = np.array(GATES[name])
@@ -54,10 +62,10 @@ def builtin(name: str) -> Dataset:
         x, y = digits.images.astype(np.uint8), digits.target
     else:
         # The legacy generator is the one whose numbers NumPy promises never to change.
-        random, (curve, noise) = np.random.RandomState(0), CURVES[name]
-        y, names = np.arange(_POINTS) % 2, ("x", "y")
-        points = curve(random.uniform(size=_POINTS), y)
-        x = np.column_stack([points.real, points.imag]) + random.normal(0, noise, (_POINTS, 2))
+        (x, y), names = (
+            points_on(name, _POINTS, CURVES[name][1], np.random.RandomState(0)),
+            ("x", "y"),
+        )
     is_test = np.arange(len(x)) % 5 == 4
     test = Dataset(name, x[is_test], y[is_test], input_names=names)
     return Dataset(name, x[~is_test], y[~is_test], test, input_names=names)

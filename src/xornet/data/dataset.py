@@ -80,8 +80,8 @@ class Dataset:
         return self.y[:, 0] if self.y.shape[1:] == (1,) else self.y
 
 
-def check_bytes(name: object, count: int) -> None:
-    if count > MOST_BYTES:
+def check_bytes(name: object, count: int, most: int = MOST_BYTES) -> None:
+    if count > most:
         raise DataError(
-            f"{name} holds {count / 2**30:,.0f} GiB; the limit is {MOST_BYTES >> 30} GiB."
+            f"{name} holds {count >> 20:,} MiB or more; the limit is {most >> 20:,} MiB."
         )

@@ -24,7 +24,10 @@ def is_table(source: object) -> bool:
     if isinstance(source, str) and source.lower() in builtin.NAMES:
         return False
     path = Path(source)
-    return source == "-" or (os.path.exists(path) and not path.is_dir() and path.suffix.lower() not in (".npz", ".pla", *IMAGE_SUFFIXES)
+    return source == "-" or (
+        os.path.exists(path)
+        and not path.is_dir()
+        and path.suffix.lower() not in (".npz", ".pla", *IMAGE_SUFFIXES)
     )
 
 
@@ -70,10 +73,14 @@ def _arrays(source: Source, for_training: bool) -> Dataset | None:
         return dataset if for_training else dataset.test or dataset
     path = Path(source)
     if not os.path.exists(path):
-        if isinstance(source, str) and (table := truth_tables.named(source) or expressions.as_table(source)):
+        if isinstance(source, str) and (
+            table := truth_tables.named(source) or expressions.as_table(source)
+        ):
             return table
         names = ", ".join((*builtin.NAMES, "parity:N", "majority:N"))
-        raise DataError(f"{source} is not a file, a folder, a Boolean expression or a built-in set ({names}).")
+        raise DataError(
+            f"{source} is not a file, a folder, a Boolean expression or a built-in set ({names})."
+        )
     if path.suffix.lower() == ".pla":
         return pla.read_pla(path).table()
     if path.is_dir():

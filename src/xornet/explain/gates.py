@@ -17,7 +17,12 @@ GATES = (*_NEURONS, *_WIRINGS)
 def gate(name: str) -> NeuralNetwork:
     """One neuron; or "xor", which is AND(OR, NAND), or "xnor", which is OR(AND, NOR)."""
     check_choice("The gate", name, GATES)
-    matrices = [list(zip(*(_NEURONS[neuron] for neuron in layer), strict=True)) for layer in _WIRINGS.get(name, [[name]])]
-    net = NeuralNetwork([len(matrices[0]) - 1, *(len(matrix[0]) for matrix in matrices)], "step", output="step")
+    matrices = [
+        list(zip(*(_NEURONS[neuron] for neuron in layer), strict=True))
+        for layer in _WIRINGS.get(name, [[name]])
+    ]
+    net = NeuralNetwork(
+        [len(matrices[0]) - 1, *(len(matrix[0]) for matrix in matrices)], "step", output="step"
+    )
     net.weights = matrices
     return net

@@ -56,24 +56,41 @@ class Step:
 
     def as_dict(self) -> dict[str, Any]:
         """Of plain lists and numbers, for JSON."""
-        return dataclasses.asdict(self, dict_factory=lambda items: {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in items})
+        return dataclasses.asdict(
+            self,
+            dict_factory=lambda items: {
+                key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in items
+            },
+        )
 
 
 def explain_step(
-    net: NeuralNetwork, x: ArrayLike, y: ArrayLike, learning_rate: float = 0.5, loss: str = "squared", *, check: bool = True
+    net: NeuralNetwork,
+    x: ArrayLike,
+    y: ArrayLike,
+    learning_rate: float = 0.5,
+    loss: str = "squared",
+    *,
+    check: bool = True,
 ) -> Step:
     """What one step on the row `x` with target `y` would do, in float64. The network is not changed.
 
     `check` also measures each gradient by finite differences.
     """
     if net.precision != "float":
-        raise SettingError("A binary network learns from batches, through batch norm: explain a float one.")
+        raise SettingError(
+            "A binary network learns from batches, through batch norm: explain a float one."
+        )
     architecture = Architecture(tuple(net.layers), net.activation, net.output, "float", "float64")
     weights = architecture.checked(net.weights)
     if check and sum(matrix.size for matrix in weights) > MOST_WEIGHTS:
-        raise SettingError(f"A step of over {MOST_WEIGHTS:,} weights is too long to read: explain a smaller network.")
+        raise SettingError(
+            f"A step of over {MOST_WEIGHTS:,} weights is too long to read: explain a smaller network."
+        )
     examples = Examples.checked([np.ravel(x)], np.ravel(y), net.layers[0], net.layers[-1])  # type: ignore[arg-type]
-    settings = Settings(1, 1, "sgd", learning_rate, loss, threads=1).completed(architecture, examples)
+    settings = Settings(1, 1, "sgd", learning_rate, loss, threads=1).completed(
+        architecture, examples
+    )
     parameters, rates = Parameters(weights, [None] * len(weights)), np.array([learning_rate], float)
 
     def stepped(rule: str) -> tuple[Trainer, float]:
@@ -82,13 +99,30 @@ def explain_step(
         return trainer, float(trainer.train(rates)[0])
 
     (looking, error), (moving, _) = stepped("gradient"), stepped("sgd")
-    values, gradients = [[array[0].copy() for array in layer] for layer in looking.last_batch()], looking.state.parameters(1).weights
-    slopes = [_finite_differences(looking, parameters, matrix) if check else None for matrix in weights]
+    values, gradients = (
+        [[array[0].copy() for array in layer] for layer in looking.last_batch()],
+        looking.state.parameters(1).weights,
+    )
+    slopes = [
+        _finite_differences(looking, parameters, matrix) if check else None for matrix in weights
+    ]
     names = [*[net.activation] * (len(weights) - 1), net.output]
-    parts = zip(names, weights, values, gradients, slopes, moving.state.parameters().weights, strict=True)
-    layers = [LayerStep(name, matrix, z, a, delta, *rest) for name, matrix, (z, a, delta), *rest in parts]
+    parts = zip(
+        names, weights, values, gradients, slopes, moving.state.parameters().weights, strict=True
+    )
+    layers = [
+        LayerStep(name, matrix, z, a, delta, *rest) for name, matrix, (z, a, delta), *rest in parts
+    ]
     new_error = moving.assess(examples, examples.rows).loss
-    return Step(examples.x[0].astype(float), examples.targets(examples.rows)[0], loss, float(learning_rate), error, new_error, layers)
+    return Step(
+        examples.x[0].astype(float),
+        examples.targets(examples.rows)[0],
+        loss,
+        float(learning_rate),
+        error,
+        new_error,
+        layers,
+    )
 
 
 def _finite_differences(trainer: Trainer, parameters: Parameters, matrix: Array) -> Array:
@@ -97,6 +131,8 @@ def _finite_differences(trainer: Trainer, parameters: Parameters, matrix: Array)
         for side in 1, -1:
             matrix[at] = value + side * _NUDGE
             trainer.state.write(parameters)
-            slopes[at] += side * trainer.assess(trainer.examples, trainer.examples.rows).loss / (2 * _NUDGE)
+            slopes[at] += (
+                side * trainer.assess(trainer.examples, trainer.examples.rows).loss / (2 * _NUDGE)
+            )
         matrix[at] = value
     return slopes

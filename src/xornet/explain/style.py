@@ -5,7 +5,18 @@ from typing import Any
 from matplotlib.axes import Axes
 
 BLUE, ORANGE, INK = "#0072B2", "#E69F00", "#222222"
-COLOURS = (ORANGE, BLUE, "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000", "#999999", "#661100")
+COLOURS = (
+    ORANGE,
+    BLUE,
+    "#009E73",
+    "#CC79A7",
+    "#56B4E9",
+    "#D55E00",
+    "#F0E442",
+    "#000000",
+    "#999999",
+    "#661100",
+)
 MARKERS = "os^DvP*X<>"
 
 

@@ -13,11 +13,15 @@ from xornet.graph.interface import Interface
 SUFFIXES = (".c", ".h", ".py", ".js", ".mjs", ".onnx", ".safetensors")
 
 
-def render(graph: Graph, interface: Interface, name: str, prefix: str | None = None, qonnx: bool = False) -> bytes:
+def render(
+    graph: Graph, interface: Interface, name: str, prefix: str | None = None, qonnx: bool = False
+) -> bytes:
     """The content of the file `name`."""
     suffix, stem = PurePath(name).suffix.lower(), PurePath(name).stem
     if suffix not in SUFFIXES:
-        raise SettingError(f"The extension picks the format, and {name} has none of {', '.join(SUFFIXES)}.")
+        raise SettingError(
+            f"The extension picks the format, and {name} has none of {', '.join(SUFFIXES)}."
+        )
     if (qonnx and suffix != ".onnx") or (prefix is not None and suffix not in (".c", ".h")):
         raise SettingError("qonnx is for .onnx files, and a prefix for .c and .h files.")
     if suffix == ".safetensors":
@@ -28,9 +32,13 @@ def render(graph: Graph, interface: Interface, name: str, prefix: str | None = N
 
         return to_onnx(graph, interface, qonnx).SerializeToString()
     if suffix not in (".c", ".h"):
-        return (scripts.python if suffix == ".py" else scripts.javascript)(graph, interface).encode()
+        return (scripts.python if suffix == ".py" else scripts.javascript)(
+            graph, interface
+        ).encode()
     if prefix is None:
-        prefix = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")).rstrip("_")
+        prefix = re.sub(
+            r"^(?![A-Za-z])", "model_", re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")
+        ).rstrip("_")
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix):
         raise SettingError(f"The prefix must be a name in C, not {prefix!r}.")
     return c.source(graph, interface, prefix.rstrip("_"), is_header=suffix == ".h").encode()

@@ -19,8 +19,13 @@ from xornet.graph.graph import Graph
 from xornet.graph.interface import MISSING, NO_NUMBER, Column, Interface
 from xornet.graph.layers import Array
 
-_TYPES = {"uint8": "uint8_t", "uint32": "uint32_t", "int32": "int32_t", "float32": "float", "float64": "double"}
-
+_TYPES = {
+    "uint8": "uint8_t",
+    "uint32": "uint32_t",
+    "int32": "int32_t",
+    "float32": "float",
+    "float64": "double",
+}
 
 
 def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> str:
@@ -38,12 +43,20 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     for number, op in enumerate(lowering.ops, 1):
         arguments = [_named(text) for text in constants.arguments(op, number, address)]
         buffers = [op.result, *[op.scratch] * (op.scratch is not None)]
-        calls.append(f"    xn_{op.function}({', '.join([*arguments, *(address(each) for each in buffers if each)])});\n")
-    sizes_text = {"INPUTS": lowering.input.length, "OUTPUTS": lowering.output.length, "CELLS": len(columns) or lowering.input.length}
+        calls.append(
+            "    "
+            f"xn_{op.function}({', '.join([*arguments, *(address(each) for each in buffers if each)])});\n"
+        )
+    sizes_text = {
+        "INPUTS": lowering.input.length,
+        "OUTPUTS": lowering.output.length,
+        "CELLS": len(columns) or lowering.input.length,
+    }
     declarations = (
         f"enum {{ {', '.join(f'xn_{name} = {size}' for name, size in sizes_text.items())} }};\n"
         f"typedef {_TYPES[input_type]} xn_input;\n"
-        f"typedef struct {{ float reals[{max(sizes[0], 1)}]; uint32_t words[{max(sizes[1], 1)}]; }} xn_workspace;\n\n"
+        f"typedef struct {{ float reals[{max(sizes[0], 1)}]; uint32_t words[{max(sizes[1], 1)}]; }} "
+        "xn_workspace;\n\n"
     )
     api = "static inline " if is_header else ""
     body = "".join(constants.definitions) + (
@@ -52,30 +65,56 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     )
     body += _answers(graph, interface, api) + (_encoder(columns, api) if columns else "")
     program = _program(interface, bool(columns))
-    parts, program_parts = runtime_parts("runtime.c", body), runtime_parts("runtime.c", body + program)
-    only_program = "".join(f"{part}\n\n\n" for part in program_parts.split("\n\n\n") if part not in parts)
+    parts, program_parts = (
+        runtime_parts("runtime.c", body),
+        runtime_parts("runtime.c", body + program),
+    )
+    only_program = "".join(
+        f"{part}\n\n\n" for part in program_parts.split("\n\n\n") if part not in parts
+    )
     includes = "".join(f"#include <{name}.h>\n" for name in ("math", "stdint", "stdlib", "string"))
     code = (
         f'{includes}\n#ifdef __cplusplus\nextern "C" {{\n#endif\n\n{declarations}{parts}{body}'
-        f"\n#ifdef __cplusplus\n}}\n#endif\n\n#ifdef XORNET_MAIN\n#include <stdio.h>\n\n{only_program}{program}#endif\n"
+        "\n#ifdef "
+        f"__cplusplus\n}}\n#endif\n\n#ifdef XORNET_MAIN\n#include <stdio.h>\n\n{only_program}{program}#endif\n"
     ).replace("\n\n\n", "\n\n")
     code = f"#ifndef xn_INCLUDED\n#define xn_INCLUDED\n\n{code}\n#endif\n" if is_header else code
-    renamed = re.sub(r"\bxn_", f"{prefix}_", _usage(interface, constants.bytes, 4 * sum(sizes)) + code)
-    return "/* " + "".join(f"{line}\n * " for line in description(graph, interface)).replace(" * \n", " *\n").rstrip() + renamed
+    renamed = re.sub(
+        r"\bxn_", f"{prefix}_", _usage(interface, constants.bytes, 4 * sum(sizes)) + code
+    )
+    return (
+        "/* "
+        + "".join(f"{line}\n * " for line in description(graph, interface))
+        .replace(" * \n", " *\n")
+        .rstrip()
+        + renamed
+    )
 
 
 def _placed(lowering: Lowering) -> tuple[dict[Buffer, int], list[int]]:
     """Each buffer's offset, at the lowest gap among those still needed; and the reals and words in all."""
-    last_use = {each: at for at, op in enumerate(lowering.ops) for each in op.arguments if isinstance(each, Buffer)}
+    last_use = {
+        each: at
+        for at, op in enumerate(lowering.ops)
+        for each in op.arguments
+        if isinstance(each, Buffer)
+    }
     last_use[lowering.output] = len(lowering.ops)
     places: dict[Buffer, int] = {}
     live: list[Buffer] = []
     for at, op in enumerate(lowering.ops):
         live = [buffer for buffer in live if last_use.get(buffer, -1) >= at]
         for buffer in filter(None, (op.result, op.scratch)):
-            places[buffer] = places[op.arguments[0]] if _reuses(op, places, last_use, at) else _gap(buffer, live, places)
+            places[buffer] = (
+                places[op.arguments[0]]
+                if _reuses(op, places, last_use, at)
+                else _gap(buffer, live, places)
+            )
             live.append(buffer)
-    ends = [max((start + b.length for b, start in places.items() if b.is_bits == is_bits), default=0) for is_bits in (False, True)]
+    ends = [
+        max((start + b.length for b, start in places.items() if b.is_bits == is_bits), default=0)
+        for is_bits in (False, True)
+    ]
     return places, ends
 
 
@@ -85,7 +124,9 @@ def _reuses(op: Op, places: dict[Buffer, int], last_use: dict[Buffer, int], at: 
 
 def _gap(buffer: Buffer, live: list[Buffer], places: dict[Buffer, int]) -> int:
     start = 0
-    for other in sorted((other for other in live if other.is_bits == buffer.is_bits), key=places.__getitem__):
+    for other in sorted(
+        (other for other in live if other.is_bits == buffer.is_bits), key=places.__getitem__
+    ):
         if places[other] - start >= buffer.length:
             break
         start = max(start, places[other] + other.length)
@@ -93,7 +134,11 @@ def _gap(buffer: Buffer, live: list[Buffer], places: dict[Buffer, int]) -> int:
 
 
 def _named(text: str) -> str:
-    return f"{'&' * text.endswith(('_layer', '_window'))}xn_{text}" if text.startswith("step") else text
+    return (
+        f"{'&' * text.endswith(('_layer', '_window'))}xn_{text}"
+        if text.startswith("step")
+        else text
+    )
 
 
 def _array(name: str, values: Array) -> str:
@@ -109,11 +154,20 @@ def _record(name: str, record: Record, fields: dict[str, str]) -> str:
 def _string(text: object) -> str:
     """Octal escapes cannot run on into the next character, `?` could start a trigraph, and `xn_` is renamed."""
     content = str(text).encode(errors="replace")
-    return '"' + "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}" for byte in content).replace("xn_", "xn\\137") + '"'
+    return (
+        '"'
+        + "".join(
+            chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}"
+            for byte in content
+        ).replace("xn_", "xn\\137")
+        + '"'
+    )
 
 
 def _strings(name: str, texts: tuple[object, ...]) -> str:
-    return f"static const char *const xn_{name}[] = {{\n{wrapped([*map(_string, texts), 'NULL'])}}};\n"
+    return (
+        f"static const char *const xn_{name}[] = {{\n{wrapped([*map(_string, texts), 'NULL'])}}};\n"
+    )
 
 
 def _answers(graph: Graph, interface: Interface, api: str) -> str:
@@ -122,8 +176,15 @@ def _answers(graph: Graph, interface: Interface, api: str) -> str:
     is_choice = interface.task == "classification" and math.prod(graph.sizes[-1]) > 1
     labels = f"\n{_strings('labels', interface.labels)}\n"
     if interface.task == "logic":
-        return f"{labels}{api}const char *xn_label(float output) {{\n    return xn_labels[output >= {interface.middle(graph)}f];\n}}\n"
-    choice = "xn_largest(output, xn_OUTPUTS)" if is_choice else f"output[0] >= {interface.middle(graph)}f"
+        return (
+            f"{labels}{api}const char *xn_label(float output) "
+            f"{{\n    return xn_labels[output >= {interface.middle(graph)}f];\n}}\n"
+        )
+    choice = (
+        "xn_largest(output, xn_OUTPUTS)"
+        if is_choice
+        else f"output[0] >= {interface.middle(graph)}f"
+    )
     return (
         f"{labels}{api}const char *xn_label(int index) {{\n    return xn_labels[index];\n}}\n\n"
         f"{api}int xn_predict(const xn_input *input, xn_workspace *work) {{\n    float output[xn_OUTPUTS];\n"
@@ -136,16 +197,30 @@ def _encoder(columns: list[Column], api: str) -> str:
     for at, column in enumerate(columns):
         if column.kind == "category":
             tables += _strings(f"categories{at}", column.categories)
-            lines += f"    input[{start}] = xn_category(cells[{at}], xn_categories{at}, xn_missing);\n"
+            lines += (
+                f"    input[{start}] = xn_category(cells[{at}], xn_categories{at}, xn_missing);\n"
+            )
         elif column.is_input:
             fill = "NAN" if column.fill is None else repr(column.fill)
             lines += f"    if ((is_missing = xn_read_cell(cells[{at}], xn_read_{column.kind}, xn_no_number, {fill}, input + {start})) < 0) return {at + 1};\n"
-            lines += "".join(f"    input[{start + n}] = xn_modulo(input[{start}], {period!r});\n" for n, period in enumerate(column.periods, 1))
-            lines += f"    input[{start + column.inputs - 1}] = is_missing;\n" * column.flags_missing
+            lines += "".join(
+                f"    input[{start + n}] = xn_modulo(input[{start}], {period!r});\n"
+                for n, period in enumerate(column.periods, 1)
+            )
+            lines += (
+                f"    input[{start + column.inputs - 1}] = is_missing;\n" * column.flags_missing
+            )
         start += column.inputs
-    tables += "".join(_strings(name, words) for name, words in (("missing", MISSING), ("no_number", NO_NUMBER)) if f"xn_{name}" in lines)
+    tables += "".join(
+        _strings(name, words)
+        for name, words in (("missing", MISSING), ("no_number", NO_NUMBER))
+        if f"xn_{name}" in lines
+    )
     lines = "    int is_missing;\n" * ("is_missing" in lines) + lines
-    return f"{tables}\n{api}int xn_encode(const char *const *cells, xn_input *input) {{\n{lines}    return 0;\n}}\n"
+    return (
+        f"{tables}\n{api}int xn_encode(const char *const *cells, "
+        f"xn_input *input) {{\n{lines}    return 0;\n}}\n"
+    )
 
 
 def _program(interface: Interface, is_table: bool) -> str:
@@ -154,8 +229,16 @@ def _program(interface: Interface, is_table: bool) -> str:
         "logic": 'for (int i = 0; i < xn_OUTPUTS; i++) printf("%s%c", xn_label(output[i]), i + 1 < xn_OUTPUTS ? 44 : 10);',
         "regression": 'for (int i = 0; i < xn_OUTPUTS; i++) printf("%.9g%c", output[i], i + 1 < xn_OUTPUTS ? 44 : 10);',
     }[interface.task].replace("44 : 10", "',' : '\\n'")
-    run = "" if interface.task == "classification" else "static float output[xn_OUTPUTS];\n            xn_run(input, output, &work);\n            "
-    encode = "xn_encode(cells, input)" if is_table else f"xn_read_numbers(cells, {int(interface.has_byte_pixels)}, input)"
+    run = (
+        ""
+        if interface.task == "classification"
+        else "static float output[xn_OUTPUTS];\n            xn_run(input, output, &work);\n            "
+    )
+    encode = (
+        "xn_encode(cells, input)"
+        if is_table
+        else f"xn_read_numbers(cells, {int(interface.has_byte_pixels)}, input)"
+    )
     return textwrap.dedent(f"""\
         int main(void) {{
             static xn_workspace work;
@@ -172,12 +255,19 @@ def _program(interface: Interface, is_table: bool) -> str:
 
 
 def _usage(interface: Interface, flash: int, ram: int) -> str:
-    functions = ["void xn_run(const xn_input input[xn_INPUTS], float output[xn_OUTPUTS], xn_workspace *work)"]
+    functions = [
+        "void xn_run(const xn_input input[xn_INPUTS], float output[xn_OUTPUTS], xn_workspace *work)"
+    ]
     if interface.columns:
-        functions.insert(0, "int xn_encode(const char *const cells[xn_CELLS], xn_input input[xn_INPUTS])")
+        functions.insert(
+            0, "int xn_encode(const char *const cells[xn_CELLS], xn_input input[xn_INPUTS])"
+        )
         functions.insert(1, "    gives 0, or the number from 1 of a cell that it cannot read")
     if interface.task == "classification":
-        functions += "int xn_predict(const xn_input input[xn_INPUTS], xn_workspace *work)", "const char *xn_label(int index)"
+        functions += (
+            "int xn_predict(const xn_input input[xn_INPUTS], xn_workspace *work)",
+            "const char *xn_label(int index)",
+        )
     functions += ["const char *xn_label(float output)"] * (interface.task == "logic")
     lines = [
         *(f"  {function}" for function in functions),

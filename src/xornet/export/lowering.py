@@ -52,14 +52,37 @@ def packed(flags: Array) -> Array:
 
 
 def _window(window: Window, size: Size) -> Record:
-    names = "channels", "height", "width", "kernel_y", "kernel_x", "stride_y", "stride_x", "dilation_y", "dilation_x"
-    values = *size, *window.kernel, *window.stride, *window.dilation, *window.pads[:2], *window.output_sides(size)
-    return Record("window", dict(zip((*names, "top", "left", "out_height", "out_width"), values, strict=True)))
+    names = (
+        "channels",
+        "height",
+        "width",
+        "kernel_y",
+        "kernel_x",
+        "stride_y",
+        "stride_x",
+        "dilation_y",
+        "dilation_x",
+    )
+    values = (
+        *size,
+        *window.kernel,
+        *window.stride,
+        *window.dilation,
+        *window.pads[:2],
+        *window.output_sides(size),
+    )
+    return Record(
+        "window", dict(zip((*names, "top", "left", "out_height", "out_width"), values, strict=True))
+    )
 
 
 def as_float32(graph: Graph) -> Graph:
     def narrowed(layer: layers.Layer) -> layers.Layer:
-        reals = {name: a for name, a in layer.arrays().items() if isinstance(a, np.ndarray) and a.dtype == np.float64}
+        reals = {
+            name: a
+            for name, a in layer.arrays().items()
+            if isinstance(a, np.ndarray) and a.dtype == np.float64
+        }
         return replace(layer, **{name: array.astype(np.float32) for name, array in reals.items()})
 
     nodes = tuple(node._replace(layer=narrowed(node.layer)) for node in graph.nodes)
@@ -82,9 +105,13 @@ class Lowering:
         last, size = len(graph.nodes), graph.sizes[-1]
         self.output = self._get(last)
         if pixels(size) > 1 and size[0] > 1:
-            self.output = self._emit("transpose", self.output.length, self.output, pixels(size), size[0])
+            self.output = self._emit(
+                "transpose", self.output.length, self.output, pixels(size), size[0]
+            )
 
-    def _emit(self, function: str, length: int, *arguments: Any, is_bits: bool = False, **options: Any) -> Buffer:
+    def _emit(
+        self, function: str, length: int, *arguments: Any, is_bits: bool = False, **options: Any
+    ) -> Buffer:
         self.ops.append(Op(function, arguments, Buffer(length, is_bits), **options))
         return self.ops[-1].result
 
@@ -97,13 +124,23 @@ class Lowering:
             if scaling or self._input_type != "float32":
                 scaling = scaling or Scaling(np.zeros(1), np.ones(1))
                 offset, factor = scaling.table(math.lcm(len(scaling.offset), len(scaling.factor)))
-                self._scaled = self._emit("scale_input", self.input.length, self.input, self.input.length, offset, factor, len(offset))
+                self._scaled = self._emit(
+                    "scale_input",
+                    self.input.length,
+                    self.input,
+                    self.input.length,
+                    offset,
+                    factor,
+                    len(offset),
+                )
         return self._scaled
 
     def _get(self, value: int) -> Buffer:
         size = self._graph.sizes[value]
         if value not in self._reals and value in self._bits:
-            self._reals[value] = self._emit("unpack", math.prod(size), self._bits[value], pixels(size), size[0])
+            self._reals[value] = self._emit(
+                "unpack", math.prod(size), self._bits[value], pixels(size), size[0]
+            )
         if value not in self._reals:
             origin, _, picks = origin_of(self._graph, value)
             source = self._stored(origin)
@@ -131,25 +168,41 @@ class Lowering:
             self._weighted(value, layer, source)
         elif isinstance(layer, layers.Threshold) and source in self._bits and not layer.level.any():
             arguments = self._bits[source], pixels(size), words(size[0]), packed(layer.flip)
-            self._bits[value] = self._emit("flip_bits", self._bits[source].length, *arguments, is_bits=True, is_in_place=True)
+            self._bits[value] = self._emit(
+                "flip_bits", self._bits[source].length, *arguments, is_bits=True, is_in_place=True
+            )
         elif isinstance(layer, layers.Threshold):
             self._bits[value] = self._threshold(source, layer)
         elif isinstance(layer, spatial.MaxPool) and source in self._bits:
             window = _window(layer.window, self._graph.sizes[source])
-            self._bits[value] = self._emit("pool_bits", pixels(size) * words(size[0]), self._bits[source], window, is_bits=True)
+            self._bits[value] = self._emit(
+                "pool_bits", pixels(size) * words(size[0]), self._bits[source], window, is_bits=True
+            )
         elif isinstance(layer, structure.Concat):
             result, channels = self._get(source), self._graph.sizes[source][0]
             for other in inputs[1:]:
                 more = self._graph.sizes[other][0]
-                result = self._emit("join", pixels(size) * (channels + more), result, self._get(other), pixels(size), channels, more)
+                result = self._emit(
+                    "join",
+                    pixels(size) * (channels + more),
+                    result,
+                    self._get(other),
+                    pixels(size),
+                    channels,
+                    more,
+                )
                 channels += more
             self._reals[value] = result
         else:
             function, *arguments = self._on_reals(layer, size, inputs)
             is_in_place = isinstance(layer, layers.PerChannel | layers.Softmax | structure.Pairwise)
-            self._reals[value] = self._emit(function, math.prod(size), self._get(source), *arguments, is_in_place=is_in_place)
+            self._reals[value] = self._emit(
+                function, math.prod(size), self._get(source), *arguments, is_in_place=is_in_place
+            )
 
-    def _on_reals(self, layer: layers.Layer, size: Size, inputs: tuple[int, ...]) -> tuple[Any, ...]:
+    def _on_reals(
+        self, layer: layers.Layer, size: Size, inputs: tuple[int, ...]
+    ) -> tuple[Any, ...]:
         shape, before = (pixels(size), size[0]), self._graph.sizes[inputs[0]]
         match layer:
             case layers.Activation(name):
@@ -173,7 +226,15 @@ class Lowering:
     def _weighted(self, value: int, layer: layers.Weighted, source: int) -> None:
         graph, weights, outputs = self._graph, layer.by_tap(), self._graph.sizes[value][0]
         is_xnor, scaling = graph.precision(value) == "xnor", graph.scaling
-        fields: dict[str, Any] = {"outputs": outputs, "groups": 1, "pad": 0.0, "gain": 1.0, "weights": None, "signs": None, "bias": layer.bias}
+        fields: dict[str, Any] = {
+            "outputs": outputs,
+            "groups": 1,
+            "pad": 0.0,
+            "gain": 1.0,
+            "weights": None,
+            "signs": None,
+            "bias": layer.bias,
+        }
         if isinstance(layer, spatial.Conv):
             size, window, get = graph.sizes[source], layer.window, self._get
             fields |= {"groups": layer.groups, "pad": float(layer.pad_value)}
@@ -188,16 +249,32 @@ class Lowering:
         patch = Buffer(window.taps * size[0] // groups) if window != Window((1, 1)) else None
         if is_xnor and groups == 1:
             function, operand = "xnor_layer", self._get_bits(source)
-            columns = packed(np.moveaxis(weights[:, :, 0], 1, -1) > 0).transpose(1, 0, 2).reshape(outputs, -1)
-            blocks = np.pad(columns, ((0, -outputs % WORD), (0, 0))).reshape(-1, WORD, columns.shape[1])
-            fields["signs"], patch = blocks.transpose(0, 2, 1).ravel(), Buffer(2 * columns.shape[1], is_bits=True)
+            columns = (
+                packed(np.moveaxis(weights[:, :, 0], 1, -1) > 0)
+                .transpose(1, 0, 2)
+                .reshape(outputs, -1)
+            )
+            blocks = np.pad(columns, ((0, -outputs % WORD), (0, 0))).reshape(
+                -1, WORD, columns.shape[1]
+            )
+            fields["signs"], patch = (
+                blocks.transpose(0, 2, 1).ravel(),
+                Buffer(2 * columns.shape[1], is_bits=True),
+            )
         elif layer.is_binary and (groups == 1 or outputs > groups):
             fields["signs"] = packed(weights > 0).transpose(2, 3, 0, 1).ravel()
             is_plain = scaling is None or len(scaling.offset) == len(scaling.factor) == 1
-            if self._input_type == "uint8" and source == 0 and isinstance(layer, layers.Dense) and is_plain:
+            if (
+                self._input_type == "uint8"
+                and source == 0
+                and isinstance(layer, layers.Dense)
+                and is_plain
+            ):
                 # Whole numbers add far faster on a microcontroller, and need no copy as floats.
                 offset, factor = scaling.table(1)[:, 0] if scaling else (0, 1)
-                shift = -offset * factor * weights.sum(axis=(0, 1, 2)) + (0 if layer.bias is None else layer.bias)
+                shift = -offset * factor * weights.sum(axis=(0, 1, 2)) + (
+                    0 if layer.bias is None else layer.bias
+                )
                 function, operand = "pixel_layer", self.input
                 fields |= {"gain": float(factor), "bias": shift.astype(np.float32)}
             else:
@@ -208,7 +285,18 @@ class Lowering:
         readers, an_item = graph.readers[value], pixels(graph.sizes[value])
         after = graph.layer(readers[0]) if len(readers) == groups == 1 else None
         is_bits = isinstance(after, layers.Threshold)
-        fields |= {"levels": after.level, "flips": packed(after.flip)} if isinstance(after, layers.Threshold) else {"levels": None, "flips": None}
+        fields |= (
+            {"levels": after.level, "flips": packed(after.flip)}
+            if isinstance(after, layers.Threshold)
+            else {"levels": None, "flips": None}
+        )
         record = Record("layer", {"window": _window(window, size), **fields})
-        result = self._emit(function, an_item * (words(outputs) if is_bits else outputs), operand, record, is_bits=is_bits, scratch=patch or Buffer(0))
+        result = self._emit(
+            function,
+            an_item * (words(outputs) if is_bits else outputs),
+            operand,
+            record,
+            is_bits=is_bits,
+            scratch=patch or Buffer(0),
+        )
         (self._bits if is_bits else self._reals)[readers[0] if is_bits else value] = result

@@ -21,7 +21,6 @@ _FAR = 1e30
 """Stands for an infinite level or limit."""
 
 
-
 class _Writer:
     def __init__(self, is_qonnx: bool, taken: set[str]) -> None:
         self.is_qonnx, self._taken = is_qonnx, taken
@@ -40,12 +39,16 @@ class _Writer:
     def add(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = output or self.name(f"{operator.lower()}{len(self.nodes)}")
-        self.nodes.append(helper.make_node(operator, names, [output], f"node{len(self.nodes)}", **attributes))
+        self.nodes.append(
+            helper.make_node(operator, names, [output], f"node{len(self.nodes)}", **attributes)
+        )
         return output
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        self.constants.append(numpy_helper.from_array(array, self.name(f"constant{len(self.constants)}")))
+        self.constants.append(
+            numpy_helper.from_array(array, self.name(f"constant{len(self.constants)}"))
+        )
         return self.constants[-1].name
 
     def bipolar(self, source: Any, shape: Size) -> str:
@@ -66,8 +69,14 @@ class _Writer:
             case layers.Affine(scale, shift):
                 return add("Add", add("Mul", x, by_channel(scale)), by_channel(shift))
             case layers.Threshold(level, flip) if self.is_qonnx:
-                sides, level = np.where(flip, -1, 1), np.where(flip, np.nextafter(level, -np.float32(np.inf)), level)
-                return self.bipolar(add("Sub", add("Mul", x, by_channel(sides)), by_channel(sides * level)), (1, *size))
+                sides, level = (
+                    np.where(flip, -1, 1),
+                    np.where(flip, np.nextafter(level, -np.float32(np.inf)), level),
+                )
+                return self.bipolar(
+                    add("Sub", add("Mul", x, by_channel(sides)), by_channel(sides * level)),
+                    (1, *size),
+                )
             case layers.Threshold(level, flip):
                 sides = by_channel(np.where(flip, -1, 1))
                 return add("Where", add("GreaterOrEqual", x, by_channel(level)), sides, -sides)
@@ -114,29 +123,68 @@ class _Writer:
         window = _window(layer.window)
         if not isinstance(layer, spatial.AveragePool):
             return self.add("MaxPool", x, **window)
-        if layer.window.dilation == (1, 1) and layer.counted_pads in ((0, 0, 0, 0), layer.window.pads):
+        if layer.window.dilation == (1, 1) and layer.counted_pads in (
+            (0, 0, 0, 0),
+            layer.window.pads,
+        ):
             del window["dilations"]
-            return self.add("AveragePool", x, count_include_pad=int(any(layer.counted_pads)), **window)
-        sums = self.add("Conv", x, np.ones((size[0], 1, *layer.window.kernel), np.float32), group=size[0], **window)
+            return self.add(
+                "AveragePool", x, count_include_pad=int(any(layer.counted_pads)), **window
+            )
+        sums = self.add(
+            "Conv",
+            x,
+            np.ones((size[0], 1, *layer.window.kernel), np.float32),
+            group=size[0],
+            **window,
+        )
         return self.add("Div", sums, layer.divisors(size).astype(np.float32))
 
     def column(self, column: Column, name: str) -> list[str]:
         add = self.add
         if column.kind == "category":
-            codes = {spelled: code for code, text in enumerate(column.categories) if not text for word in MISSING for spelled in (word, word.upper())}
+            codes = {
+                spelled: code
+                for code, text in enumerate(column.categories)
+                if not text
+                for word in MISSING
+                for spelled in (word, word.upper())
+            }
             codes |= {text: code for code, text in enumerate(column.categories)}
-            table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": -1}
-            return [add("Cast", add("LabelEncoder", name, domain="ai.onnx.ml", **table), to=TensorProto.DOUBLE)]
+            table = {
+                "keys_strings": list(codes),
+                "values_int64s": list(codes.values()),
+                "default_int64": -1,
+            }
+            return [
+                add(
+                    "Cast",
+                    add("LabelEncoder", name, domain="ai.onnx.ml", **table),
+                    to=TensorProto.DOUBLE,
+                )
+            ]
         is_missing = add("IsNaN", name)
         value = add("Where", is_missing, np.float64(column.fill or 0).reshape(1), name)
         periods = [np.array([period]) for period in column.periods]
         # Mod takes the sign of a date before 1970, so it is applied twice.
-        phases = [add("Mod", add("Add", add("Mod", value, each, fmod=1), each), each, fmod=1) for each in periods]
-        return [value, *phases, *([add("Cast", is_missing, to=TensorProto.DOUBLE)] if column.flags_missing else [])]
+        phases = [
+            add("Mod", add("Add", add("Mod", value, each, fmod=1), each), each, fmod=1)
+            for each in periods
+        ]
+        return [
+            value,
+            *phases,
+            *([add("Cast", is_missing, to=TensorProto.DOUBLE)] if column.flags_missing else []),
+        ]
 
 
 def _window(window: spatial.Window) -> dict[str, Any]:
-    return {"kernel_shape": window.kernel, "strides": window.stride, "dilations": window.dilation, "pads": window.pads}
+    return {
+        "kernel_shape": window.kernel,
+        "strides": window.stride,
+        "dilations": window.dilation,
+        "pads": window.pads,
+    }
 
 
 def to_onnx(graph: Graph, interface: Interface, is_qonnx: bool) -> onnx.ModelProto:
@@ -145,47 +193,100 @@ def to_onnx(graph: Graph, interface: Interface, is_qonnx: bool) -> onnx.ModelPro
     inputs, start = _inputs(writer, graph, interface)
     values = [start]
     for value, (layer, sources) in enumerate(graph.nodes, 1):
-        values.append(writer.layer(layer, [values[at] for at in sources], graph.sizes[sources[0]], graph.sizes[value]))
+        values.append(
+            writer.layer(
+                layer, [values[at] for at in sources], graph.sizes[sources[0]], graph.sizes[value]
+            )
+        )
     output = writer.add("Identity", values[-1], output=writer.name("output"))
-    outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, [writer.batch, *graph.sizes[-1]])]
+    outputs = [
+        helper.make_tensor_value_info(output, TensorProto.FLOAT, [writer.batch, *graph.sizes[-1]])
+    ]
     if interface.labels and not is_qonnx:
         outputs.append(_labels(writer, graph, interface, output))
-    proto = helper.make_graph(writer.nodes, "xornet", inputs, outputs, writer.constants, "\n".join(description(graph, interface)), writer.shapes)
+    proto = helper.make_graph(
+        writer.nodes,
+        "xornet",
+        inputs,
+        outputs,
+        writer.constants,
+        "\n".join(description(graph, interface)),
+        writer.shapes,
+    )
     versions = {"": OPSET, "ai.onnx.ml": ML_OPSET, _QONNX: 1}
-    opsets = [helper.make_opsetid(domain, versions[domain]) for domain in sorted({"", *(node.domain for node in writer.nodes)})]
-    model = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="xornet")
-    scaling = [tuple(array.tolist()) for array in vars(graph.scaling).values()] if graph.scaling else []
+    opsets = [
+        helper.make_opsetid(domain, versions[domain])
+        for domain in sorted({"", *(node.domain for node in writer.nodes)})
+    ]
+    model = helper.make_model(
+        proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="xornet"
+    )
+    scaling = (
+        [tuple(array.tolist()) for array in vars(graph.scaling).values()] if graph.scaling else []
+    )
     is_encoded = start != inputs[0].name
-    write_notes(model, Notes(interface, start, graph.input_size, *scaling) if is_encoded else Notes(interface))
+    write_notes(
+        model,
+        Notes(interface, start, graph.input_size, *scaling) if is_encoded else Notes(interface),
+    )
     return onnx.shape_inference.infer_shapes(model) if is_qonnx else model
 
 
-def _inputs(writer: _Writer, graph: Graph, interface: Interface) -> tuple[list[onnx.ValueInfoProto], str]:
+def _inputs(
+    writer: _Writer, graph: Graph, interface: Interface
+) -> tuple[list[onnx.ValueInfoProto], str]:
     """The file's inputs, and the tensor that the layers start from."""
-    columns, scaling = [column for column in interface.columns if column.is_input and not writer.is_qonnx], graph.scaling
-    is_double = bool(columns) or bool(scaling and not writer.is_qonnx and np.abs(scaling.offset).max() * scaling.factor.max() > 1e3)
+    columns, scaling = (
+        [column for column in interface.columns if column.is_input and not writer.is_qonnx],
+        graph.scaling,
+    )
+    is_double = bool(columns) or bool(
+        scaling
+        and not writer.is_qonnx
+        and np.abs(scaling.offset).max() * scaling.factor.max() > 1e3
+    )
     if columns:
         names = [writer.name(column.name or "unnamed") for column in columns]
-        kinds = (TensorProto.STRING if column.kind == "category" else TensorProto.DOUBLE for column in columns)
-        inputs = [helper.make_tensor_value_info(name, kind, [writer.batch, 1]) for name, kind in zip(names, kinds, strict=True)]
-        x = writer.add("Concat", *(part for pair in zip(columns, names, strict=True) for part in writer.column(*pair)), axis=1)
+        kinds = (
+            TensorProto.STRING if column.kind == "category" else TensorProto.DOUBLE
+            for column in columns
+        )
+        inputs = [
+            helper.make_tensor_value_info(name, kind, [writer.batch, 1])
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+        x = writer.add(
+            "Concat",
+            *(part for pair in zip(columns, names, strict=True) for part in writer.column(*pair)),
+            axis=1,
+        )
     else:
         x, kind = writer.name("input"), TensorProto.DOUBLE if is_double else TensorProto.FLOAT
         inputs = [helper.make_tensor_value_info(x, kind, [writer.batch, *graph.input_size])]
     if scaling:
         is_uniform = len(scaling.offset) == len(scaling.factor) == 1
-        table = scaling.table(1) if is_uniform else scaling.table(math.prod(graph.input_size)).reshape(2, *graph.input_size)
+        table = (
+            scaling.table(1)
+            if is_uniform
+            else scaling.table(math.prod(graph.input_size)).reshape(2, *graph.input_size)
+        )
         offset, factor = table.astype(np.float64 if is_double else np.float32)
         x = writer.add("Mul", writer.add("Sub", x, offset), factor)
     return inputs, writer.add("Cast", x, to=TensorProto.FLOAT) if is_double else x
 
 
-def _labels(writer: _Writer, graph: Graph, interface: Interface, output: str) -> onnx.ValueInfoProto:
+def _labels(
+    writer: _Writer, graph: Graph, interface: Interface, output: str
+) -> onnx.ValueInfoProto:
     outputs, scores = math.prod(graph.sizes[-1]), writer.add("Flatten", output)
     if interface.task == "classification" and outputs > 1:
         index = writer.add("ArgMax", scores, axis=1, keepdims=0)
     else:
-        index = writer.add("Cast", writer.add("GreaterOrEqual", scores, interface.middle(graph)), to=TensorProto.INT64)
+        index = writer.add(
+            "Cast",
+            writer.add("GreaterOrEqual", scores, interface.middle(graph)),
+            to=TensorProto.INT64,
+        )
         index = writer.add("Reshape", index, [-1]) if interface.task == "classification" else index
     labels = np.array(interface.labels)
     labels = labels if labels.dtype.kind in "ib" else labels.astype(str).astype(object)

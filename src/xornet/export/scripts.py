@@ -21,7 +21,12 @@ from xornet.graph.interface import MISSING, NO_NUMBER, Interface
 from xornet.graph.layers import Array
 
 _MOST_LITERALS = 2000
-_JAVASCRIPT_ARRAYS = {"float32": "Float32Array", "float64": "Float64Array", "uint32": "Uint32Array", "int32": "Int32Array"}
+_JAVASCRIPT_ARRAYS = {
+    "float32": "Float32Array",
+    "float64": "Float64Array",
+    "uint32": "Uint32Array",
+    "int32": "Int32Array",
+}
 
 
 def _base64_lines(values: Array) -> list[str]:
@@ -38,10 +43,18 @@ def _settings(graph: Graph, interface: Interface, literal: Callable[[Any], str])
         f'     "periods": {listed(c.periods)}, "flags_missing": {literal(c.flags_missing)}}},\n'
         for c in cell_columns(interface)
     ]
-    settings = {"TASK": literal(interface.task), "LABELS": listed(interface.labels), "MIDDLE": repr(interface.middle(graph))}
+    settings = {
+        "TASK": literal(interface.task),
+        "LABELS": listed(interface.labels),
+        "MIDDLE": repr(interface.middle(graph)),
+    }
     if not columns:
         return settings | {"INPUTS": str(math.prod(graph.input_size))}
-    return settings | {"COLUMNS": f"[\n{''.join(columns)}]", "MISSING": listed(MISSING), "NO_NUMBER": listed(NO_NUMBER)}
+    return settings | {
+        "COLUMNS": f"[\n{''.join(columns)}]",
+        "MISSING": listed(MISSING),
+        "NO_NUMBER": listed(NO_NUMBER),
+    }
 
 
 def _calls(graph: Graph, constants: Constants) -> tuple[list[tuple[str, str]], str]:
@@ -51,7 +64,12 @@ def _calls(graph: Graph, constants: Constants) -> tuple[list[tuple[str, str]], s
     calls = []
     for number, op in enumerate(lowering.ops, 1):
         names[op.result] = f"x{number}"
-        calls.append((names[op.result], f"{op.function}({', '.join(constants.arguments(op, number, names.__getitem__))})"))
+        calls.append(
+            (
+                names[op.result],
+                f"{op.function}({', '.join(constants.arguments(op, number, names.__getitem__))})",
+            )
+        )
     return calls, names[lowering.output]
 
 
@@ -60,7 +78,11 @@ def python(graph: Graph, interface: Interface) -> str:
         code = {"float32": "f", "float64": "d", "uint32": "I", "int32": "i"}[values.dtype.name]
         if values.size <= _MOST_LITERALS:
             return f'{name} = array("{code}", [\n{wrapped(numbers_text(values, infinity="math.inf"))}])\n'
-        return f'{name} = decode("{code}",\n' + "".join(f"    {line}\n" for line in _base64_lines(values)) + ")\n"
+        return (
+            f'{name} = decode("{code}",\n'
+            + "".join(f"    {line}\n" for line in _base64_lines(values))
+            + ")\n"
+        )
 
     def record(name: str, _: Record, fields: dict[str, str]) -> str:
         return f"{name} = SimpleNamespace(\n{wrapped([f'{key}={text}' for key, text in fields.items()])})\n"
@@ -68,18 +90,36 @@ def python(graph: Graph, interface: Interface) -> str:
     constants = Constants(array, record, "None")
     calls, output = _calls(graph, constants)
     encode = "encode_cells" if interface.columns else "encode_numbers"
-    body = "".join(f"{name} = {text}\n" for name, text in _settings(graph, interface, ascii).items()) + (
+    body = "".join(
+        f"{name} = {text}\n" for name, text in _settings(graph, interface, ascii).items()
+    ) + (
         '\n\ndef run(row):\n    """The network\'s outputs for one row of raw values."""\n'
-        f"    inputs = {encode}(row)\n{''.join(f'    {name} = {call}{chr(10)}' for name, call in calls)}    return list({output})\n\n\n"
+        f"    inputs = {encode}(row)\n{''.join(f'    {name} = {call}{chr(10)}' for name, call in calls)} "
+        f"   return list({output})\n\n\n"
         'def predict(row):\n    """The label or value for one row; a list of them if there are several."""\n'
         "    return answer(run(row))\n\n\n"
     )
     data = "".join(constants.definitions) + '\nif __name__ == "__main__":\n    main()\n'
-    usage = ["", "Import `predict` and `run`, or run this file: it reads rows of CSV and prints a prediction for each."]
-    heading = "\n".join([*description(graph, interface), *usage]).replace("\\", "\\\\").replace('""', '"\\"')
+    usage = [
+        "",
+        "Import `predict` and `run`, or run this file: "
+        "it reads rows of CSV and prints a prediction for each.",
+    ]
+    heading = (
+        "\n".join([*description(graph, interface), *usage])
+        .replace("\\", "\\\\")
+        .replace('""', '"\\"')
+    )
     code = runtime_parts("runtime.py", body + data) + body + data
-    imports = [f"import {name}" for name in ("base64", "csv", "datetime", "math", "operator", "sys") if f"{name}." in code]
-    imports += ["from array import array", *["from types import SimpleNamespace"] * ("SimpleNamespace(" in code)]
+    imports = [
+        f"import {name}"
+        for name in ("base64", "csv", "datetime", "math", "operator", "sys")
+        if f"{name}." in code
+    ]
+    imports += [
+        "from array import array",
+        *["from types import SimpleNamespace"] * ("SimpleNamespace(" in code),
+    ]
     return f'"""{heading}\n"""\n\n' + "\n".join(imports) + f"\n\n\n{code}"
 
 
@@ -87,7 +127,10 @@ def javascript(graph: Graph, interface: Interface) -> str:
     def array(name: str, values: Array) -> str:
         kind = _JAVASCRIPT_ARRAYS[values.dtype.name]
         if values.size <= _MOST_LITERALS:
-            return f"const {name} = new {kind}([\n{wrapped(numbers_text(values, infinity='Infinity'), '  ')}]);\n"
+            return (
+                f"const {name} = new "
+                f"{kind}([\n{wrapped(numbers_text(values, infinity='Infinity'), '  ')}]);\n"
+            )
         return f"const {name} = decode({kind}, [\n{wrapped(_base64_lines(values), '  ')}]);\n"
 
     def record(name: str, _: Record, fields: dict[str, str]) -> str:
@@ -96,11 +139,26 @@ def javascript(graph: Graph, interface: Interface) -> str:
     constants = Constants(array, record, "null")
     calls, output = _calls(graph, constants)
     encode = "encode_cells" if interface.columns else "encode_numbers"
-    body = "".join(f"export const {name} = {text};\n" for name, text in _settings(graph, interface, quoted).items()) + (
-        "\n/** The network's outputs for one row of raw values. */\nexport function run(row) {\n"
-        f"  const inputs = {encode}(row);\n{''.join(f'  const {name} = {call};{chr(10)}' for name, call in calls)}  return Array.from({output});\n}}\n\n"
-        "/** The label or value for one row; an array of them if there are several. */\n"
-        "export function predict(row) {\n  return answer(run(row));\n}\n\n"
-    ) + "".join(constants.definitions)
-    heading = textwrap.indent("\n".join(description(graph, interface)), " * ", lambda line: True).replace(" * \n", " *\n")
-    return f"/*\n{heading}\n */\n\n" + runtime_parts("runtime.js", body).replace("\n\n\n", "\n\n") + body
+    body = (
+        "".join(
+            f"export const {name} = {text};\n"
+            for name, text in _settings(graph, interface, quoted).items()
+        )
+        + (
+            "\n/** The network's outputs for one row of raw values. */\nexport function run(row) {\n"
+            "  const inputs = "
+            f"{encode}(row);\n{''.join(f'  const {name} = {call};{chr(10)}' for name, call in calls)} "
+            f" return Array.from({output});\n}}\n\n"
+            "/** The label or value for one row; an array of them if there are several. */\n"
+            "export function predict(row) {\n  return answer(run(row));\n}\n\n"
+        )
+        + "".join(constants.definitions)
+    )
+    heading = textwrap.indent(
+        "\n".join(description(graph, interface)), " * ", lambda line: True
+    ).replace(" * \n", " *\n")
+    return (
+        f"/*\n{heading}\n */\n\n"
+        + runtime_parts("runtime.js", body).replace("\n\n\n", "\n\n")
+        + body
+    )

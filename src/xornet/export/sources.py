@@ -27,7 +27,9 @@ def runtime_parts(file_name: str, user: str) -> str:
     parts = {_defined(part): part for part in text.strip().split("\n\n\n")[1:]}
     needed, pending = set[str](), [user]
     while pending:
-        for name in (set(re.findall(r"\w+", _without_words(pending.pop()))) & parts.keys()) - needed:
+        for name in (
+            set(re.findall(r"\w+", _without_words(pending.pop()))) & parts.keys()
+        ) - needed:
             needed.add(name)
             pending.append(parts[name])
     return "".join(f"{part}\n\n\n" for name, part in parts.items() if name in needed)
@@ -48,7 +50,11 @@ def _defined(part: str) -> str:
 
 def quoted(text: Any) -> str:
     """A JSON literal that is also safe inside a comment, a docstring or a script element."""
-    return re.sub(r"[*/?<]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text)) if isinstance(text, str) else json.dumps(text)
+    return (
+        re.sub(r"[*/?<]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text))
+        if isinstance(text, str)
+        else json.dumps(text)
+    )
 
 
 def cell_columns(interface: Interface) -> list[Column]:
@@ -61,39 +67,66 @@ def description(graph: Graph, interface: Interface) -> list[str]:
     shape = " x ".join(map(str, interface.image_shape or graph.input_size))
     lines = [f"A neural network for {interface.task}, exported by xornet.", ""]
     if columns:
-        lines.append(f"A row has {len(columns)} cells. An empty one is missing, and dates are ISO 8601:")
-        lines += [f"  {at:3}  {quoted(column.name)}: {column.kind}" for at, column in enumerate(columns[:_MOST_LISTED])]
+        lines.append(
+            f"A row has {len(columns)} cells. An empty one is missing, and dates are ISO 8601:"
+        )
+        lines += [
+            f"  {at:3}  {quoted(column.name)}: {column.kind}"
+            for at, column in enumerate(columns[:_MOST_LISTED])
+        ]
     else:
         kind = "raw pixels, 0 to 255" if interface.has_byte_pixels else "numbers"
         names = ", ".join(map(quoted, interface.input_names[:_MOST_LISTED]))
         lines.append(f"A row has {shape} {kind}" + (f": {names}." if names else "."))
-    labels = ", ".join(map(quoted, interface.labels[:_MOST_LISTED])) + ", ..." * (len(interface.labels) > _MOST_LISTED)
-    return [*lines, f"There {'is 1 output' if outputs == 1 else f'are {outputs} outputs'}." + (f" The labels are {labels}." if labels else "")]
+    labels = ", ".join(map(quoted, interface.labels[:_MOST_LISTED])) + ", ..." * (
+        len(interface.labels) > _MOST_LISTED
+    )
+    return [
+        *lines,
+        f"There {'is 1 output' if outputs == 1 else f'are {outputs} outputs'}."
+        + (f" The labels are {labels}." if labels else ""),
+    ]
 
 
 def numbers_text(values: Array, suffix: str = "", infinity: str = "inf") -> list[str]:
     """The shortest text that gives each number back."""
     if values.dtype.kind != "f":
-        return [f"0x{value:08x}" if values.dtype.kind == "u" else str(value) for value in values.tolist()]
-    return [text.replace("inf", infinity) if "inf" in text else text + suffix for text in values.astype(str).tolist()]
+        return [
+            f"0x{value:08x}" if values.dtype.kind == "u" else str(value)
+            for value in values.tolist()
+        ]
+    return [
+        text.replace("inf", infinity) if "inf" in text else text + suffix
+        for text in values.astype(str).tolist()
+    ]
 
 
 def wrapped(items: list[str], indent: str = "    ") -> str:
     per_line = max(96 // (max(map(len, items), default=0) + 2), 1)
-    return "".join(f"{indent}{', '.join(items[at : at + per_line])},\n" for at in range(0, len(items), per_line))
+    return "".join(
+        f"{indent}{', '.join(items[at : at + per_line])},\n"
+        for at in range(0, len(items), per_line)
+    )
 
 
 class Constants:
     """Names each array and record that the calls take, and collects their definitions."""
 
-    def __init__(self, array: Callable[[str, Array], str], record: Callable[[str, Record, dict[str, str]], str], none: str) -> None:
+    def __init__(
+        self,
+        array: Callable[[str, Array], str],
+        record: Callable[[str, Record, dict[str, str]], str],
+        none: str,
+    ) -> None:
         self._array, self._record, self._none = array, record, none
         self.definitions: list[str] = []
         self.bytes = 0
 
     def arguments(self, op: Op, number: int, buffer: Callable[[Buffer], str]) -> list[str]:
         return [
-            buffer(argument) if isinstance(argument, Buffer) else self.text(argument, f"step{number}_{getattr(argument, 'kind', f'data{at}')}")
+            buffer(argument)
+            if isinstance(argument, Buffer)
+            else self.text(argument, f"step{number}_{getattr(argument, 'kind', f'data{at}')}")
             for at, argument in enumerate(op.arguments)
         ]
 
@@ -102,7 +135,10 @@ class Constants:
             self.definitions.append(self._array(name, value))
             self.bytes += value.nbytes
         elif isinstance(value, Record):
-            fields = {key: self.text(field, f"{name.partition('_')[0]}_{key}") for key, field in value.fields.items()}
+            fields = {
+                key: self.text(field, f"{name.partition('_')[0]}_{key}")
+                for key, field in value.fields.items()
+            }
             self.definitions.append(self._record(name, value, fields))
         else:
             return self._none if value is None else repr(value)

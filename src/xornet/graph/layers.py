@@ -40,6 +40,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "signum": np.sign,
     "abs": np.abs,
     "exp": np.exp,
+    "sin": np.sin,
     "elu": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
     "round": np.round,
 }

@@ -24,8 +24,13 @@ class HopfieldMemory:
 
     def _rows(self, patterns: ArrayLike) -> Array:
         array, neurons = as_numbers(patterns, "A pattern"), len(self.weights)
-        if neurons not in (array.size, array[0].size if array.ndim and len(array) else 0) or not np.isin(array, (-1, 1)).all():
-            raise DataError(f"A pattern is {neurons} values, each −1 or +1. For 0 and 1, pass 2 * pattern - 1.")
+        if (
+            neurons not in (array.size, array[0].size if array.ndim and len(array) else 0)
+            or not np.isin(array, (-1, 1)).all()
+        ):
+            raise DataError(
+                f"A pattern is {neurons} values, each −1 or +1. For 0 and 1, pass 2 * pattern - 1."
+            )
         return array.reshape(-1, neurons).astype(float)
 
     def store(self, patterns: ArrayLike) -> Self:

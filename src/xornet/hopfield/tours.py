@@ -16,10 +16,10 @@ from xornet.graph.layers import Array
 from xornet.training.settings import seeded
 
 MOST_CITIES = 200
-_STEPS, _NORMALISATIONS = 1200, 3
+_STEPS, _NORMALISATIONS = 1600, 4
 _MOST_NEURONS, _MOST_RUNS = 160_000, 96
 """Over all the networks that run side by side."""
-_POWERS, _INERTIAS = (0.7, 1.2), (0.6, 1.8)
+_POWERS, _INERTIAS, _PACES = (0.4, 1.1), (0.6, 1.8), (0.04, 0.5)
 
 
 class Tour(NamedTuple):
@@ -32,7 +32,10 @@ class Tour(NamedTuple):
 
 def check_count(cities: int) -> None:
     if not 1 <= cities <= MOST_CITIES:
-        raise DataError(f"There are {cities:,} cities; the network takes 1 to {MOST_CITIES}. For more, use a dedicated solver.")
+        raise DataError(
+            f"There are {cities:,} cities; the network takes 1 to {MOST_CITIES}. "
+            "For more, use a dedicated solver."
+        )
 
 
 def solve_tsp(distances: ArrayLike, seed: int | None = 0) -> Tour:
@@ -51,7 +54,9 @@ def solve_tsp(distances: ArrayLike, seed: int | None = 0) -> Tour:
         return float(matrix[tour, np.roll(tour, 1)].sum())
 
     is_trivial = len(matrix) <= 3 or not matrix.any()
-    tours = sorted([np.arange(len(matrix))] if is_trivial else _anneal(matrix, seeded(seed)), key=length)
+    tours = sorted(
+        [np.arange(len(matrix))] if is_trivial else _anneal(matrix, seeded(seed)), key=length
+    )
     best = min((_polished(matrix, tour) for tour in tours[:16]), key=length)
     return Tour(np.roll(best, -best.argmin()).tolist(), length(best), length(tours[0]))
 
@@ -70,11 +75,17 @@ def _anneal(distances: Array, random: np.random.Generator) -> list[Array]:
     # A city must not count as its own neighbour for free, and a neuron that is on tends to stay on.
     inertia = (nearest * random.uniform(*_INERTIAS, (runs, 1, 1))).astype(np.float32)
     costs = (costs + np.eye(cities) * inertia).astype(np.float32)
-    temperatures = np.geomspace(warmest, np.minimum(nearest / 12, warmest / 2), _STEPS).astype(np.float32)
+    temperatures = np.geomspace(warmest, np.minimum(nearest / 12, warmest / 2), _STEPS).astype(
+        np.float32
+    )
     on = (random.uniform(0.9, 1.1, (runs, cities, cities)) / cities).astype(np.float32)
+    # All neurons move at once, so among tight clusters only a slow network does not oscillate.
+    pace = np.geomspace(*_PACES, runs, dtype=np.float32)[:, None, None]
     column_scale = np.ones((runs, cities, 1), np.float32)
     for temperature in temperatures:
-        field = (inertia * on - costs @ (np.roll(on, 1, axis=2) + np.roll(on, -1, axis=2))) / temperature
+        field = (
+            inertia * on - costs @ (np.roll(on, 1, axis=2) + np.roll(on, -1, axis=2))
+        ) / temperature
         field -= field.max(axis=2, keepdims=True)
         wanted = np.exp(np.maximum(field, -30, out=field), out=field)
         for _ in range(_NORMALISATIONS):
@@ -82,7 +93,7 @@ def _anneal(distances: Array, random: np.random.Generator) -> list[Array]:
             column_scale = 1 / (wanted.transpose(0, 2, 1) @ row_scale)
         column_scale /= column_scale.max(axis=1, keepdims=True)
         wanted *= column_scale.transpose(0, 2, 1)
-        on += 0.5 * (wanted / wanted.sum(axis=2, keepdims=True) - on)
+        on += pace * (wanted / wanted.sum(axis=2, keepdims=True) - on)
     return [linear_sum_assignment(neurons.T, maximize=True)[1] for neurons in on]
 
 
@@ -101,10 +112,16 @@ def _polished(distances: Array, tour: Array) -> Array:
         moves = []
         for size in range(1, min(4, count - 2)):
             # Take `size` cities out from position i on, and put them in after position j.
-            saved = np.roll(edges, 1) + np.roll(edges, 1 - size) - np.roll(between, (1, -size), (0, 1)).diagonal()
+            saved = (
+                np.roll(edges, 1)
+                + np.roll(edges, 1 - size)
+                - np.roll(between, (1, -size), (0, 1)).diagonal()
+            )
             ends = between, np.roll(between, 1 - size, axis=0)
             for step in 1, -1:
-                gains = saved[:, None] + edges - ends[step < 0] - np.roll(ends[step > 0], -1, axis=1)
+                gains = (
+                    saved[:, None] + edges - ends[step < 0] - np.roll(ends[step > 0], -1, axis=1)
+                )
                 gains[(ahead < size) | (ahead == count - 1)] = 0
                 moves.append((gains.max(), size, step, *divmod(int(gains.argmax()), count)))
         gain, size, step, start, after = max(moves, default=(0, 0, 0, 0, 0))

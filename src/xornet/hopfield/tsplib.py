@@ -29,35 +29,55 @@ class Cities(NamedTuple):
 def read_cities(path: str | os.PathLike[str]) -> Cities:
     try:
         if os.path.getsize(path) > MOST_BYTES:
-            raise DataError(f"{path} is over {MOST_BYTES >> 20} MiB, far more than the network can take.")
+            raise DataError(
+                f"{path} is over {MOST_BYTES >> 20} MiB, far more than the network can take."
+            )
         content = Path(path).read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = content.decode(
+        "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
+    )
     if "_SECTION" not in text.upper():
         return _from_table(path)
     _, *parts = _KEYWORD.split("\n".join(text.splitlines()))
-    fields = {key.upper(): f"{value or ''} {rest}".strip() for key, value, rest in zip(*[iter(parts)] * 3, strict=True)}
+    fields = {
+        key.upper(): f"{value or ''} {rest}".strip()
+        for key, value, rest in zip(*[iter(parts)] * 3, strict=True)
+    }
     try:
         with np.errstate(all="ignore"):
             return _from_fields(fields)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     except (KeyError, ValueError) as error:
-        problem = f"it lacks {error.args[0]}" if isinstance(error, KeyError) else f"a number is wrong or missing ({error})"
+        problem = (
+            f"it lacks {error.args[0]}"
+            if isinstance(error, KeyError)
+            else f"a number is wrong or missing ({error})"
+        )
         raise DataError(f"{path} is not a whole TSPLIB file: {problem}.") from None
 
 
 def _from_fields(fields: dict[str, str]) -> Cities:
     if not fields.get("TYPE", "TSP").upper().startswith("TSP"):
-        raise DataError(f"its type is {fields['TYPE'][:20]}, and only the symmetric TSP is supported.")
+        raise DataError(
+            f"its type is {fields['TYPE'][:20]}, and only the symmetric TSP is supported."
+        )
     check_count(count := int(fields["DIMENSION"]))
     kind, places = fields["EDGE_WEIGHT_TYPE"].upper(), None
     if section := fields.get("NODE_COORD_SECTION") or fields.get("DISPLAY_DATA_SECTION"):
         rows = np.array(section.split(), float).reshape(count, 3)
         places = rows[np.argsort(rows[:, 0], kind="stable"), 1:]
     if kind == "EXPLICIT":
-        return Cities(_explicit(fields["EDGE_WEIGHT_FORMAT"].upper(), np.array(fields["EDGE_WEIGHT_SECTION"].split(), float), count), places)
+        return Cities(
+            _explicit(
+                fields["EDGE_WEIGHT_FORMAT"].upper(),
+                np.array(fields["EDGE_WEIGHT_SECTION"].split(), float),
+                count,
+            ),
+            places,
+        )
     if places is None:
         raise KeyError("NODE_COORD_SECTION")
     if kind == "GEO":
@@ -65,9 +85,15 @@ def _from_fields(fields: dict[str, str]) -> Cities:
         angles = 3.141592 * (np.trunc(places) + (places - np.trunc(places)) * 5 / 3) / 180
         return Cities(np.floor(6378.388 * _arcs(*angles.T) + 1), places[:, ::-1])
     straight = _straight(places)
-    rounded = {"EUC_2D": np.floor(straight + 0.5), "CEIL_2D": np.ceil(straight), "ATT": np.ceil(np.sqrt(straight**2 / 10) - 1e-9)}
+    rounded = {
+        "EUC_2D": np.floor(straight + 0.5),
+        "CEIL_2D": np.ceil(straight),
+        "ATT": np.ceil(np.sqrt(straight**2 / 10) - 1e-9),
+    }
     if kind not in rounded:
-        raise DataError(f"its distances are {kind[:20]}; supported are {', '.join(rounded)}, GEO and EXPLICIT.")
+        raise DataError(
+            f"its distances are {kind[:20]}; supported are {', '.join(rounded)}, GEO and EXPLICIT."
+        )
     return Cities(rounded[kind], places)
 
 
@@ -75,7 +101,11 @@ def _explicit(form: str, numbers: Array, count: int) -> Array:
     if form == "FULL_MATRIX":
         return numbers.reshape(count, count)
     matrix = np.zeros((count, count))
-    where = np.triu_indices(count, _TRIANGLES[form]) if form in _TRIANGLES else np.tril_indices(count, _LOWER[form])
+    where = (
+        np.triu_indices(count, _TRIANGLES[form])
+        if form in _TRIANGLES
+        else np.tril_indices(count, _LOWER[form])
+    )
     matrix[where] = numbers.reshape(where[0].shape)
     return matrix + matrix.T
 
@@ -85,7 +115,9 @@ def _straight(places: Array) -> Array:
 
 
 def _arcs(latitudes: Array, longitudes: Array) -> Array:
-    across = np.outer(np.cos(latitudes), np.cos(latitudes)) * np.cos(longitudes[:, None] - longitudes)
+    across = np.outer(np.cos(latitudes), np.cos(latitudes)) * np.cos(
+        longitudes[:, None] - longitudes
+    )
     return np.arccos((np.outer(np.sin(latitudes), np.sin(latitudes)) + across).clip(-1, 1))
 
 
@@ -93,7 +125,11 @@ def _from_table(path: str | os.PathLike[str]) -> Cities:
     """Columns named x and y, or latitude and longitude; or else the last two of numbers."""
     from xornet.data.tables.training import read_columns
 
-    columns = [(column.name.lower(), values) for column, values in read_columns(path) if column.kind == "number"]
+    columns = [
+        (column.name.lower(), values)
+        for column, values in read_columns(path, 8 * MOST_BYTES)
+        if column.kind == "number"
+    ]
     named = dict(columns)
     earth = [named[name] for names in (_LONGITUDES, _LATITUDES) for name in names if name in named]
     pair = earth if len(earth) == 2 else [named[name] for name in "xy" if name in named]
@@ -101,6 +137,11 @@ def _from_table(path: str | os.PathLike[str]) -> Cities:
         is_numbered = len(columns) == 3 and bool((np.diff(columns[0][1]) == 1).all())
         pair = [values for _, values in columns[is_numbered:]]
     if len(pair) != 2 or np.isnan(pair).any():
-        raise DataError(f"{path} needs two full columns of numbers, named x and y or latitude and longitude.")
+        raise DataError(
+            f"{path} needs two full columns of numbers, named x and y or latitude and longitude."
+        )
     check_count(len(places := np.column_stack(pair)))
-    return Cities(_EARTH_KM * _arcs(*np.radians(places.T[::-1])) if len(earth) == 2 else _straight(places), places)
+    return Cities(
+        _EARTH_KM * _arcs(*np.radians(places.T[::-1])) if len(earth) == 2 else _straight(places),
+        places,
+    )

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from xornet.kernels.functions import activate
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import CACHE_LINE, Shape
 from xornet.kernels.jit.simd import clip, fma, prefetch, sqrt, where
@@ -12,7 +13,7 @@ from xornet.kernels.jit.values import Pointer, Tile
 MOMENTS = {"sgd": 0, "momentum": 1, "nesterov": 1, "adam": 2, "gradient": 1}
 """How many arrays of state each rule keeps. "gradient" only records the gradient in the first."""
 
-RATE, EPSILON, DECAY, BETA1, BETA2, REST1, REST2 = range(7)
+RATE, EPSILON, DECAY, L1, BETA1, BETA2, REST1, REST2 = range(8)
 """A step's coefficients. BETA1 is also the momentum, and REST is 1 − BETA."""
 POWER1, POWER2 = range(2)
 """Adam's betas, raised to the number of steps so far."""
@@ -28,6 +29,7 @@ class Descend(NamedTuple):
     coefficients: Memory
     first_decayed_row: Count
     """Biases and batch norm take no weight decay."""
+    has_l1: bool = False
 
     def expect(self, shape: Shape, panel: Any, row: Any) -> None:
         for array in (self.weights, *self.moments):
@@ -41,7 +43,12 @@ class Descend(NamedTuple):
         for below, gradient in enumerate(gradients.each_row()):
             places = [array.row(row + below) for array in arrays]
             weights, *moments = (shape.load(place) for place in places)
-            decay = where(row + below >= self.first_decayed_row, coefficients[DECAY], 0)
+            decay, l1 = (
+                where(row + below >= self.first_decayed_row, coefficients[at], 0)
+                for at in (DECAY, L1)
+            )
+            if self.has_l1:
+                gradient = fma(activate("signum", weights), l1, gradient)
             weights, *moments = self._step(
                 coefficients, fma(weights, decay, gradient), weights, *moments
             )

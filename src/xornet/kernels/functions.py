@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xornet.kernels.jit.simd import absolute, clip, fma, maximum, round_to_even, where
+from xornet.kernels.jit.simd import absolute, clip, fma, maximum, round_to_even, sine, where
 from xornet.kernels.jit.staging import traced
 from xornet.kernels.jit.values import Tile, align
 
@@ -90,6 +90,7 @@ _WITHOUT_BACKWARD: dict[str, Callable[[Tile], Tile]] = {
     "step": lambda z: _either(z, 0),
     "signum": lambda z: where(z.equals(0), 0, _either(z, -1)),
     "abs": absolute,
+    "sin": sine,
     "round": round_to_even,
 }
 

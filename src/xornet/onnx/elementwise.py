@@ -23,7 +23,7 @@ _COMPARISONS = {
 _OTHER_ELEMENTWISE = """
     Abs Add And BipolarQuant Cast CastLike Ceil Clip Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish
     Identity IsNaN LeakyRelu Log Max Mean Min Mul Neg Not Or Pow PRelu Reciprocal Relu Round Sigmoid
-    Sign Softplus Softsign Sqrt Sub Sum Tanh Where Xor
+    Sign Sin Softplus Softsign Sqrt Sub Sum Tanh Where Xor
 """
 ELEMENTWISE = {*_COMPARISONS, *_OTHER_ELEMENTWISE.split()}
 
@@ -187,7 +187,7 @@ def _activation(name: str) -> Callable[[Operation], Tensor]:
 HANDLERS: dict[str, Handler] = {
     **{
         name: _activation(name.lower())
-        for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round", "Exp")
+        for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round", "Exp", "Sin")
     },
     **dict.fromkeys(_COMPARISONS, _compare),
     **dict.fromkeys(("Add", "Sum", "Mean"), _sum),

@@ -78,12 +78,22 @@ class _Importer:
         }
         self._seen: dict[Any, list[Item | Refused]] = {}
         inputs = [each for each in model.graph.input if each.name not in self._items]
-        outputs = [each for each in model.graph.output if each.type.tensor_type.elem_type not in _LABEL_TYPES]
+        outputs = [
+            each
+            for each in model.graph.output
+            if each.type.tensor_type.elem_type not in _LABEL_TYPES
+        ]
         self._nodes = list(model.graph.node)
         if notes and notes.start:
             # What comes before that tensor is the encoding, which the notes give as data.
-            inputs = [onnx.helper.make_tensor_value_info(notes.start, onnx.TensorProto.FLOAT, [None, *notes.size])]
-            self._nodes = self._nodes[[node.output[0] for node in self._nodes].index(notes.start) + 1 :]
+            inputs = [
+                onnx.helper.make_tensor_value_info(
+                    notes.start, onnx.TensorProto.FLOAT, [None, *notes.size]
+                )
+            ]
+            self._nodes = self._nodes[
+                [node.output[0] for node in self._nodes].index(notes.start) + 1 :
+            ]
         for role, names in ("inputs", inputs), ("outputs", outputs):
             listed = ", ".join(each.name for each in names) or "none"
             require(len(names) == 1, f"it has {len(names)} {role} ({listed}), and xornet takes one")

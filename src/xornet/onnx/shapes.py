@@ -141,7 +141,9 @@ def _gather(op: Operation) -> Tensor:
     tensor, indices = op.tensor(), op.constant(1)
     require(len(tensor.size) == indices.ndim == 1, "it must pick entries of a vector")
     op.axis(op.option("axis", default=0), 1)
-    return tensor.then(Take(np.where(indices < 0, indices + tensor.size[0], indices).astype(np.int32)))
+    return tensor.then(
+        Take(np.where(indices < 0, indices + tensor.size[0], indices).astype(np.int32))
+    )
 
 
 def _pad(op: Operation) -> Tensor:

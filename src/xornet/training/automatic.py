@@ -42,9 +42,15 @@ class AutomaticFit(Fit):
         super().__init__(state, examples, settings, random, validation, watcher)
         self._random, self._spent = random, 0
         self._sample = examples.sample(_SAMPLE_ROWS)
-        self._baseline = examples.baseline_loss(self._sample, state.architecture.output, self.settings.loss)
+        self._baseline = examples.baseline_loss(
+            self._sample, state.architecture.output, self.settings.loss
+        )
         self.has_replaced_weights = False
-        self.budget, self.attempt_budget, self.restarts = _TABLE_BUDGET, _ATTEMPT_BUDGET, _TABLE_RESTARTS
+        self.budget, self.attempt_budget, self.restarts = (
+            _TABLE_BUDGET,
+            _ATTEMPT_BUDGET,
+            _TABLE_RESTARTS,
+        )
         """For a table. A caller that has a larger network to try next lowers them."""
 
     def _train(self) -> None:
@@ -105,12 +111,18 @@ class AutomaticFit(Fit):
         if not examples.is_table:
             return loss <= 2e-3 * self._baseline
         has_dropout = self.settings.dropout or self.settings.input_dropout
-        tolerance = _RULE_TOLERANCE if examples.is_rule and len(examples.rows) > _PRINTED_ROWS else _TOLERANCE
+        tolerance = (
+            _RULE_TOLERANCE
+            if examples.is_rule and len(examples.rows) > _PRINTED_ROWS
+            else _TOLERANCE
+        )
         if loss > tolerance * examples.outputs and not has_dropout:
             return False
         outputs = self.trainer.assess(examples, examples.rows).outputs
         low, high = examples.levels or examples.target_range
-        miss = (np.abs(outputs - examples.targets(examples.rows)) * examples.cares(examples.rows)).max()
+        miss = (
+            np.abs(outputs - examples.targets(examples.rows)) * examples.cares(examples.rows)
+        ).max()
         return bool(miss <= tolerance * (high - low or 1))
 
     def _may_restart(self, restarts: int, best_loss: float) -> bool:
@@ -132,6 +144,11 @@ class AutomaticFit(Fit):
         if self._best_values is not None:
             self.state.values[:] = self._best_values
         rows = self.examples.rows if self.examples.is_table else self._sample
-        case = Case(self.state.architecture, self.state.parameters(), self.examples, rows, self.history)
+        case = Case(
+            self.state.architecture, self.state.parameters(), self.examples, rows, self.history
+        )
         if findings := diagnose(case, *self.trainer.assess(self.examples, rows), self._baseline):
-            self.history.diagnosis = f"{self.state.architecture.name} did not learn the data. " + " ".join(map(str, findings[:2]))
+            self.history.diagnosis = (
+                f"{self.state.architecture.name} did not learn the data. "
+                + " ".join(map(str, findings[:2]))
+            )

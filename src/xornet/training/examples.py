@@ -85,7 +85,11 @@ class Examples:
 
     @cached_property
     def target_range(self) -> tuple[float, float]:
-        return (0, 1) if self.has_classes or self.is_rule else (float(self.y.min()), float(self.y.max()))
+        return (
+            (0, 1)
+            if self.has_classes or self.is_rule
+            else (float(self.y.min()), float(self.y.max()))
+        )
 
     @cached_property
     def has_two_levels(self) -> bool:

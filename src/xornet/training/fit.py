@@ -37,14 +37,23 @@ class History:
 
     def sketch(self) -> tuple[tuple[float, ...], ...]:
         """At most 100 points (epoch, loss, any validation loss), for a model to keep."""
-        epochs = np.unique(np.linspace(0, len(self.loss) - 1, min(len(self.loss), 100)).astype(int)).tolist()
-        curves = [curve for curve in (self.loss, self.validation_loss) if len(curve) == len(self.loss)]
-        points = ((epoch + 1.0, *(float(f"{curve[epoch]:.4g}") for curve in curves)) for epoch in epochs)
+        epochs = np.unique(
+            np.linspace(0, len(self.loss) - 1, min(len(self.loss), 100)).astype(int)
+        ).tolist()
+        curves = [
+            curve for curve in (self.loss, self.validation_loss) if len(curve) == len(self.loss)
+        ]
+        points = (
+            (epoch + 1.0, *(float(f"{curve[epoch]:.4g}") for curve in curves)) for epoch in epochs
+        )
         return tuple(point for point in points if math.isfinite(sum(point)))
 
     def __getstate__(self) -> dict[str, object]:
         # A schedule may be a function that cannot be pickled.
-        return {**vars(self), "settings": self.settings and replace(self.settings, schedule="constant")}
+        return {
+            **vars(self),
+            "settings": self.settings and replace(self.settings, schedule="constant"),
+        }
 
 
 class Progress(NamedTuple):

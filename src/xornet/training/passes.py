@@ -237,7 +237,18 @@ class Passes:
         for index, layer in enumerate(self._layers):
             z, (inputs, outputs) = self._buffer(layer.deltas.shape[1]), layer.plan[:2]
             factors = self._activations[index], layer.effective
-            steps.append(Step(multiply(layer.tiles, *factors, Activate("identity", z), self._rows, inputs + 1, layer.panels)))
+            steps.append(
+                Step(
+                    multiply(
+                        layer.tiles,
+                        *factors,
+                        Activate("identity", z),
+                        self._rows,
+                        inputs + 1,
+                        layer.panels,
+                    )
+                )
+            )
             a = self._outputs if layer is self._layers[-1] else layer.sums
             arrays.append((z[:, :outputs], a[:, :outputs], layer.deltas[:, :outputs]))
         return steps, arrays
@@ -268,7 +279,13 @@ class Passes:
                 steps += self._pass_down(index)
             weights, *moments = layer.views.weights[:, :, first:]
             descend = Descend(
-                rule, plan.is_binary, weights, tuple(moments), coefficients, 1 - first
+                rule,
+                plan.is_binary,
+                weights,
+                tuple(moments),
+                coefficients,
+                1 - first,
+                bool(self._settings.l1),
             )
             inputs, count = Transposed(self._dropped[index][:, first:]), plan.inputs + 1 - first
             if self._sparse and index == 0:

@@ -61,6 +61,8 @@ class Settings:
     pixel_strides: tuple[int, int] | None = None
     """If the rows are images to be moved a little at random: the values in a line, and in a pixel."""
     threads: int | None = None
+    l1: float = 0.0
+    """This times each weight's sign is added to its gradient."""
     label_smoothing: float = 0.0
     scikit_learn: ScikitLearn | None = None
 

@@ -85,6 +85,7 @@ class Trainer:
         )
         fixed = np.zeros(descent.REST2 + 1)
         fixed[descent.EPSILON], fixed[descent.DECAY] = epsilon, settings.weight_decay
+        fixed[descent.L1] = settings.l1
         fixed[descent.BETA1], fixed[descent.BETA2] = beta1, beta2
         fixed[descent.REST1], fixed[descent.REST2] = 1 - beta1, 1 - beta2
         coefficients, epoch = (

@@ -68,7 +68,11 @@ def _start_table(data: Any, options: Options, watcher: Watcher | None) -> Job:
     ignore = [options.ignore] if isinstance(options.ignore, str | int) else options.ignore
     hints = Hints(options.encoding, options.sheet, options.dates)
     table = read_table(data, options.target, ignore, options.task, hints)
-    return LogicJob(table, options, watcher) if isinstance(table, Dataset) else TableJob(table, options, watcher)
+    return (
+        LogicJob(table, options, watcher)
+        if isinstance(table, Dataset)
+        else TableJob(table, options, watcher)
+    )
 
 
 def train(

@@ -28,7 +28,9 @@ class DenseJob(ArrayJob):
         )
         share = recipes.validation_share(len(examples.rows))
         examples, validation = self._scaled(examples).with_validation(share, random)
-        settings = options.over(recipes.recipe(architecture, len(examples.rows), self._image_shape, self.interface.task))
+        settings = options.over(
+            recipes.recipe(architecture, len(examples.rows), self._image_shape, self.interface.task)
+        )
         state = State(architecture, settings.optimizer)
         state.load(architecture.initial(random))
         self._fit = Fit(state, examples, settings, random, validation, watcher)
@@ -62,7 +64,9 @@ class DenseJob(ArrayJob):
         examples, state = self._fit.examples, self._fit.state
         parameters = scaling.absorbed(state.parameters(), None, examples.y_scaling)
         return Model(
-            state.architecture.graph(parameters, examples.x_scaling), self._with_losses(self.interface), self.options.threads
+            state.architecture.graph(parameters, examples.x_scaling),
+            self._with_losses(self.interface),
+            self.options.threads,
         )
 
     @property

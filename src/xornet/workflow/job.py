@@ -121,7 +121,13 @@ class ArrayJob(Job):
         self.dataset, self.options = dataset, options
         found, y = encode_targets(dataset.targets, options.task)
         self.interface = Interface(
-            found.task, found.labels, dataset.input_names, dataset.output_names, dataset.image_shape, bool(dataset.image_shape) and dataset.x.dtype == np.uint8)
+            found.task,
+            found.labels,
+            dataset.input_names,
+            dataset.output_names,
+            dataset.image_shape,
+            bool(dataset.image_shape) and dataset.x.dtype == np.uint8,
+        )
         outputs = len(found.labels) if found.task == "classification" else y[0].size
         x = as_rows(dataset.x, dataset.x.shape[1:])
         self.examples, self._test_rows = Examples.checked(x, y, x.shape[1], outputs), np.arange(0)

@@ -29,12 +29,24 @@ _WIDTHS = (16, 32, 64, 128, 256, 640, 1024)
 class LogicJob(Job):
     def __init__(self, dataset: Dataset, options: Options, watcher: Watcher | None = None) -> None:
         if options.task not in (None, "logic"):
-            raise SettingError(f"{dataset.name} is a truth table, so its task is logic, not {options.task}.")
+            raise SettingError(
+                f"{dataset.name} is a truth table, so its task is logic, not {options.task}."
+            )
         self.dataset, self.options, self._watcher = dataset, options, watcher
         found, y = encode_targets(dataset.targets, "logic")
-        self.interface = Interface("logic", found.labels, dataset.input_names, dataset.output_names, columns=dataset.columns)
+        self.interface = Interface(
+            "logic",
+            found.labels,
+            dataset.input_names,
+            dataset.output_names,
+            columns=dataset.columns,
+        )
         check_finite(x := as_rows(dataset.x, dataset.x.shape[1:]), "X")
-        y = np.where(True if dataset.cares is None else dataset.cares, y.reshape(len(x), -1), np.float32(DONT_CARE))
+        y = np.where(
+            True if dataset.cares is None else dataset.cares,
+            y.reshape(len(x), -1),
+            np.float32(DONT_CARE),
+        )
         rows = np.flatnonzero((y != DONT_CARE).any(axis=1))
         if not len(rows):
             raise DataError(f"{dataset.name} has only don't-cares, so there is nothing to learn.")
@@ -43,7 +55,10 @@ class LogicJob(Job):
 
     def describe(self) -> list[str]:
         (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
-        return [f"Learning a truth table of {inputs} inputs, {outputs} output{'s' * (outputs > 1)} and {rows:,} rows ({self.options.precision})."]
+        return [
+            f"Learning a truth table of {inputs} inputs, "
+            f"{outputs} output{'s' * (outputs > 1)} and {rows:,} rows ({self.options.precision})."
+        ]
 
     def _hidden_sizes(self) -> Iterator[tuple[int, ...]]:
         if "hidden" in self._layers:
@@ -53,7 +68,9 @@ class LogicJob(Job):
         least = max(inputs, outputs, 2)
         if self.options.precision != "float":
             least = 4 * least if inputs < 4 else max(64, 2 * (rows * outputs) ** 0.5)
-        widths = [int(least)] * (least <= 16) + [width for width in _WIDTHS if width >= least or width == _WIDTHS[-1]]
+        widths = [int(least)] * (least <= 16) + [
+            width for width in _WIDTHS if width >= least or width == _WIDTHS[-1]
+        ]
         for width in dict.fromkeys(widths[:1] if self._examples.contradiction else widths):
             # A second hidden layer does more for a large table than more width does.
             yield (width,) if width <= 32 else (width, width)
@@ -63,12 +80,30 @@ class LogicJob(Job):
         sizes = list(self._hidden_sizes())
         for hidden in sizes:
             layers = (examples.x.shape[1], *hidden, examples.outputs)
-            architecture = Architecture(layers, self._layers.get("activation", "tanh"), "sigmoid", options.precision, "float32")
+            architecture = Architecture(
+                layers,
+                self._layers.get("activation", "tanh"),
+                "sigmoid",
+                options.precision,
+                "float32",
+            )
             batch_size = max(len(examples.rows) // 8, 32) if options.precision == "float" else 1024
-            settings = options.over(Settings(batch_size=min(batch_size, 1024), learning_rate=0.05 if max(hidden, default=0) <= 16 else 0.02))
+            settings = options.over(
+                Settings(
+                    batch_size=min(batch_size, 1024),
+                    learning_rate=0.05 if max(hidden, default=0) <= 16 else 0.02,
+                )
+            )
             state = State(architecture, settings.optimizer)
             state.load(architecture.initial(random))
-            fit = (Fit if options.epochs else AutomaticFit)(state, scaling.conditioned(examples, architecture), settings, random, None, self._watcher)
+            fit = (Fit if options.epochs else AutomaticFit)(
+                state,
+                scaling.conditioned(examples, architecture),
+                settings,
+                random,
+                None,
+                self._watcher,
+            )
             if isinstance(fit, AutomaticFit) and hidden != sizes[-1]:
                 fit.restarts, fit.budget = 10 if len(examples.rows) <= 16 else 0, 1e8
                 fit.attempt_budget = max(2e9, 300 * fit.trainer.epoch_cost)
@@ -81,7 +116,11 @@ class LogicJob(Job):
         # A truth table's weights are for reading, so they take the scaling in.
         (fit,) = self._fits
         parameters = scaling.absorbed(fit.state.parameters(), fit.examples.x_scaling, None)
-        return Model(fit.state.architecture.graph(parameters), self._with_losses(self.interface), self.options.threads)
+        return Model(
+            fit.state.architecture.graph(parameters),
+            self._with_losses(self.interface),
+            self.options.threads,
+        )
 
     def _wrong(self, model: Model) -> Array:
         rows = self._examples.rows
@@ -89,7 +128,10 @@ class LogicJob(Job):
 
     def verdict(self, model: Model) -> str:
         x, wrong = self._examples.x, self._wrong(model)
-        summary = f"{len(x) - len(wrong):,} of {len(x):,} rows right, with {self._fits[0].state.architecture.name}"
+        summary = (
+            f"{len(x) - len(wrong):,} of {len(x):,} rows right, "
+            f"with {self._fits[0].state.architecture.name}"
+        )
         rows = np.arange(len(x)) if len(x) <= _MOST_PRINTED_ROWS else wrong[:_MOST_PRINTED_ROWS]
         if not len(rows):
             return summary
@@ -97,8 +139,14 @@ class LogicJob(Job):
         spelled = {0: str(self.interface.labels[0]), 1: "1", DONT_CARE: "-"}
         lines = [[" ".join(names), "target", "output", "prediction", ""]]
         for row, outputs in zip(rows, model.run(x[rows]).tolist(), strict=True):
-            inputs = " ".join(f"{bit:<{len(name)}g}" for bit, name in zip(x[row].tolist(), names, strict=True))
-            cells = (spelled[bit] for bit in self._examples.y[row]), (f"{a:.3f}" for a in outputs), (spelled[a >= 0.5] for a in outputs)
+            inputs = " ".join(
+                f"{bit:<{len(name)}g}" for bit, name in zip(x[row].tolist(), names, strict=True)
+            )
+            cells = (
+                (spelled[bit] for bit in self._examples.y[row]),
+                (f"{a:.3f}" for a in outputs),
+                (spelled[a >= 0.5] for a in outputs),
+            )
             lines.append([inputs, *map(" ".join, cells), "wrong" * (row in wrong)])
         return f"{aligned(lines)}\n{summary}"
 
@@ -106,7 +154,10 @@ class LogicJob(Job):
         if not len(wrong := self._wrong(model)):
             return None
         rows = ", ".join(str(row + 1) for row in wrong[:10]) + ", …" * (len(wrong) > 10)
-        return f"Wrong in row{'s' * (len(wrong) > 1)} {rows}. {self.history.diagnosis or 'Train for more epochs.'}"
+        return (
+            f"Wrong in row{'s' * (len(wrong) > 1)} {rows}. "
+            f"{self.history.diagnosis or 'Train for more epochs.'}"
+        )
 
     @property
     def history(self) -> History:

@@ -29,7 +29,9 @@ _SPELLINGS = {
     "=": "=",
     ";": "; ,",
 }
-_KINDS = {spelling: kind for kind, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_KINDS = {
+    spelling: kind for kind, spellings in _SPELLINGS.items() for spelling in spellings.split()
+}
 _TOKEN = re.compile(r"\w+|<[-=]>|[-=]>|[=!]=|&&|\|\||\S")
 # From the loosest to the tightest.
 _OPERATORS: dict[str, tuple[int, Callable[[Array, Array], Array]]] = {
@@ -46,7 +48,9 @@ _OPERATORS: dict[str, tuple[int, Callable[[Array, Array], Array]]] = {
 def as_table(text: str) -> Dataset | None:
     """None for a lone word or a path. `S = A ^ B; C = A & B` has two outputs."""
     words = _TOKEN.findall(text[: MOST_CHARACTERS + 1])
-    if not any(word.lower() in _KINDS and word not in "01" for word in words) or re.search(r"[\\/]|\.[a-z]{2,}\w*$", text):
+    if not any(word.lower() in _KINDS and word not in "01" for word in words) or re.search(
+        r"[\\/]|\.[a-z]{2,}\w*$", text
+    ):
         return None
     if len(text) > MOST_CHARACTERS:
         raise DataError(f"An expression may have {MOST_CHARACTERS:,} characters.")
@@ -57,22 +61,31 @@ class _Parser:
     def __init__(self, text: str, words: list[str]) -> None:
         self._text, self._at = text, 0
         # In the engineers' notation, AB is A and B.
-        is_terse = not any(word.lower() in _KINDS and _KINDS[word.lower()] in ("and", "not") and word.isalpha() for word in words)
-        is_terse &= not any(word in ("&", "&&", "*", "·", "∧") for word in words) and bool({"+", "'", "’", "′", "⊕"} & set(words))
+        is_terse = not any(
+            word.lower() in _KINDS and _KINDS[word.lower()] in ("and", "not") and word.isalpha()
+            for word in words
+        )
+        is_terse &= not any(word in ("&", "&&", "*", "·", "∧") for word in words) and bool(
+            {"+", "'", "’", "′", "⊕"} & set(words)
+        )
         self._tokens: list[tuple[str, str]] = []
         for word, following in zip(words, [*words[1:], ""], strict=True):
             if word.lower() in _KINDS:
                 self._tokens.append((_KINDS[word.lower()], word))
             elif not word.isidentifier():
                 raise self._error(f"{word!r} is neither a name nor an operator")
-            elif is_terse and following != "=" and re.fullmatch(r"([A-Z]\d*)+|([a-z]\d*){1,4}", word):
+            elif (
+                is_terse and following != "=" and re.fullmatch(r"([A-Z]\d*)+|([a-z]\d*){1,4}", word)
+            ):
                 self._tokens += [("name", name) for name in re.findall(r"\D\d*", word)]
             else:
                 self._tokens.append(("output" if following == "=" else "name", word))
         self._tokens.append(("end", "the end"))
         outputs = {word for kind, word in self._tokens if kind == "output"}
         names = {word for kind, word in self._tokens if kind == "name"} - outputs
-        self._names = sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name))
+        self._names = sorted(
+            names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
+        )
         if not names:
             raise self._error("it has no variable")
         check_size("The expression", len(names), 1 + sum(kind == ";" for kind, _ in self._tokens))
@@ -127,7 +140,11 @@ class _Parser:
         elif (name := self._take("name")) in self._values:
             value = self._values[name]
         else:
-            raise self._error(f"{name!r} is used before it is defined" if name else f"a value is missing before {self._tokens[self._at][1]}")
+            raise self._error(
+                f"{name!r} is used before it is defined"
+                if name
+                else f"a value is missing before {self._tokens[self._at][1]}"
+            )
         while self._take("'"):
             value = ~value
         return value

@@ -29,9 +29,17 @@ class Pla(NamedTuple):
     def table(self) -> Dataset:
         check_size(self.name, self.inputs, self.outputs)
         if sum(self.outputs << cube.count("-") for cube, _ in self.terms) > _MOST_MARKS:
-            raise DataError(f"The terms of {self.name} cover over {_MOST_MARKS:,} cells between them, which is the limit.")
+            raise DataError(
+                f"The terms of {self.name} cover over {_MOST_MARKS:,} cells between them, which is the limit."
+            )
         marked = np.zeros((*[2] * self.inputs, self.outputs), np.uint8)
-        says = {"1": 1, "4": 1, "0": 2 * ("r" in self.kind), "-": 4 * ("d" in self.kind), "2": 4 * ("d" in self.kind)}
+        says = {
+            "1": 1,
+            "4": 1,
+            "0": 2 * ("r" in self.kind),
+            "-": 4 * ("d" in self.kind),
+            "2": 4 * ("d" in self.kind),
+        }
         for cube, marks in self.terms:
             rows = tuple(slice(None) if bit == "-" else int(bit) for bit in cube)
             marked[rows] |= np.array([says.get(mark, 0) for mark in marks], np.uint8)
@@ -39,16 +47,30 @@ class Pla(NamedTuple):
         x = all_rows(self.inputs)
         if (on & off).any():
             row, output = np.argwhere(on & off)[0]
-            raise DataError(f"{self.name}: output {output + 1} is both on and off for the inputs {''.join(map(str, x[row]))}.")
+            raise DataError(
+                f"{self.name}: output {output + 1} is both on and "
+                f"off for the inputs {''.join(map(str, x[row]))}."
+            )
         cares = ~dont_care & (on | off if "r" in self.kind else True)
-        return Dataset(self.name, x, (on & cares).astype(np.uint8), None, True, self.input_names, self.output_names, cares=cares)
+        return Dataset(
+            self.name,
+            x,
+            (on & cares).astype(np.uint8),
+            None,
+            True,
+            self.input_names,
+            self.output_names,
+            cares=cares,
+        )
 
 
 def read_pla(path: Path) -> Pla:
     if path.stat().st_size > MOST_BYTES:
         raise DataError(f"{path} is over {MOST_BYTES >> 20} MiB, the limit for a PLA file.")
     content = path.read_bytes()
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = content.decode(
+        "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
+    )
     settings: dict[str, list[str]] = {}
     terms, pending, line_number = [], "", 0
 
@@ -60,7 +82,9 @@ def read_pla(path: Path) -> Pla:
         if keyword.lower() in (".e", ".end"):
             break
         if keyword.startswith("."):
-            if keyword.lower() not in (".i", ".o", ".ilb", ".ob", ".type", *_SKIPPED) or (terms and keyword in (".i", ".o")):
+            if keyword.lower() not in (".i", ".o", ".ilb", ".ob", ".type", *_SKIPPED) or (
+                terms and keyword in (".i", ".o")
+            ):
                 raise error(f"{keyword[:20]} is not supported here; xornet reads functions of bits")
             settings[keyword.lower()] = values
             continue
@@ -78,7 +102,9 @@ def read_pla(path: Path) -> Pla:
     kind = "".join(settings.get(".type", ["fd"])).lower()
     names = [tuple(settings.get(name, ())) for name in (".ilb", ".ob")]
     if pending or kind not in _TYPES:
-        raise error("the last term is cut short" if pending else f".type must be one of {', '.join(_TYPES)}")
+        raise error(
+            "the last term is cut short" if pending else f".type must be one of {', '.join(_TYPES)}"
+        )
     if len(names[0]) not in (0, inputs) or len(names[1]) not in (0, outputs):
         raise error(".ilb and .ob must name every input and output")
     return Pla(str(path), inputs, outputs, kind, names[0], names[1], terms)

@@ -17,9 +17,13 @@ MOST_CELLS = 2**25
 
 def check_size(name: str, inputs: int, outputs: int = 1) -> None:
     if inputs > MOST_INPUTS:
-        raise DataError(f"{name} has {inputs:,} inputs, too many to list every row; the limit is {MOST_INPUTS}.")
+        raise DataError(
+            f"{name} has {inputs:,} inputs, too many to list every row; the limit is {MOST_INPUTS}."
+        )
     if outputs << inputs > MOST_CELLS:
-        raise DataError(f"{name} has {outputs << inputs:,} output cells; the limit is {MOST_CELLS:,}.")
+        raise DataError(
+            f"{name} has {outputs << inputs:,} output cells; the limit is {MOST_CELLS:,}."
+        )
 
 
 def all_rows(inputs: int) -> Array:
@@ -29,12 +33,16 @@ def all_rows(inputs: int) -> Array:
 
 def named(name: str) -> Dataset | None:
     """`parity:N` or `majority:N`."""
-    if not (match := re.fullmatch(r"(parity|majority):(\d{1,9})", name.lower())) or not int(match[2]):
+    if not (match := re.fullmatch(r"(parity|majority):(\d{1,9})", name.lower())) or not int(
+        match[2]
+    ):
         return None
     check_size(name, inputs := int(match[2]))
     x = all_rows(inputs)
     y = x.sum(axis=1) % 2 if match[1] == "parity" else x.sum(axis=1) > inputs / 2
-    return Dataset(name, x, y.astype(np.uint8), None, True, tuple(string.ascii_uppercase[:inputs]), (match[1],))
+    return Dataset(
+        name, x, y.astype(np.uint8), None, True, tuple(string.ascii_uppercase[:inputs]), (match[1],)
+    )
 
 
 def from_columns(
@@ -52,6 +60,21 @@ def from_columns(
     is_complete = rows == 2 ** len(inputs) and len(np.unique(x, axis=0)) == rows
     if not inputs or (x < 0).any() or not (is_complete or is_declared):
         return None
-    names = [tuple(header[at] for at in part) if header else () for part in (inputs, sorted(targets))]
-    columns = tuple(Column(str(at + 1), "target" if at in targets else "number") for at in range(width) if not header)
-    return Dataset(name, x.astype(np.uint8), y.clip(0).astype(np.uint8), None, True, *names, cares=y >= 0, columns=columns)  # type: ignore[misc]
+    names = [
+        tuple(header[at] for at in part) if header else () for part in (inputs, sorted(targets))
+    ]
+    columns = tuple(
+        Column(str(at + 1), "target" if at in targets else "number")
+        for at in range(width)
+        if not header
+    )
+    return Dataset(
+        name,
+        x.astype(np.uint8),
+        y.clip(0).astype(np.uint8),
+        None,
+        True,
+        *names,
+        cares=y >= 0,
+        columns=columns,
+    )  # type: ignore[misc]

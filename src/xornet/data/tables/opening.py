@@ -1,5 +1,6 @@
 """Opening a table, whatever it is held in."""
 
+import io
 import os
 import shutil
 import sys
@@ -20,13 +21,19 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @contextmanager
 def open_table(data: Any, hints: Hints, names: Collection[str]) -> Iterator[Sheet]:
-    """`data` is a path, "-" for standard input, or a table in memory. The content decides the format."""
-    if not isinstance(data, str | os.PathLike):
+    """`data` is a path, "-" for standard input, a file's bytes, or a table in memory. The content decides the format."""
+    if not isinstance(data, str | os.PathLike | io.BytesIO):
         yield typed.from_memory(data)
         return
-    source = "Standard input" if data == "-" else os.fspath(data)
+    source = (
+        "The file"
+        if isinstance(data, io.BytesIO)
+        else "Standard input"
+        if data == "-"
+        else os.fspath(data)
+    )
     with ExitStack() as stack:
-        file = _seekable(data, stack)
+        file = data if isinstance(data, io.BytesIO) else _seekable(data, stack)
         start = file.read(4)
         file.seek(0)
         try:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xornet.data.dataset import Dataset, Hints, check_bytes
+from xornet.data.dataset import MOST_BYTES, Dataset, Hints, check_bytes
 from xornet.data.logic.truth_tables import from_columns
 from xornet.data.tables.categories import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
@@ -48,7 +48,8 @@ class Table:
 
 
 def read_table(
-    data: Any, target: str | int | None, ignore: Sequence[str | int], task: str | None, hints: Hints) -> Table | Dataset:
+    data: Any, target: str | int | None, ignore: Sequence[str | int], task: str | None, hints: Hints
+) -> Table | Dataset:
     """A `Dataset` if it is a truth table."""
     wanted = [name for name in (target, *ignore) if isinstance(name, str) and not name.isdecimal()]
     with open_table(data, hints, wanted) as sheet:
@@ -56,11 +57,19 @@ def read_table(
     names = sheet.names
     parts = [target] if target is None or str(target) in names else str(target).split(",")
     if not ignore and task in (None, "logic") and (bits := _bits(sheet, chunk)) is not None:
-        targets = None if target is None else [_find(sheet, names, part) for part in parts if part is not None]
-        if table := from_columns(sheet.source, sheet.header, bits, targets, is_declared=task == "logic"):
+        targets = (
+            None
+            if target is None
+            else [_find(sheet, names, part) for part in parts if part is not None]
+        )
+        if table := from_columns(
+            sheet.source, sheet.header, bits, targets, is_declared=task == "logic"
+        ):
             return table
     if task == "logic":
-        raise DataError(f"For a logic task, every column of {sheet.source} must hold 0 and 1, or - in an output.")
+        raise DataError(
+            f"For a logic task, every column of {sheet.source} must hold 0 and 1, or - in an output."
+        )
     if target is None:
         raise SettingError(
             f"Give the target: the column to predict. {sheet.source} has {_listed(names)}."
@@ -104,10 +113,10 @@ def read_table(
     )
 
 
-def read_columns(data: Any) -> list[Found]:
+def read_columns(data: Any, most_bytes: int) -> list[Found]:
     """Every column by its kind, with no target chosen and nothing left out."""
     with open_table(data, Hints(), ()) as sheet:
-        chunk = _whole(sheet)
+        chunk = _whole(sheet, most_bytes)
     survey, cells = _surveyed(sheet, chunk, None)
     names = sheet.names
     return [survey.read(name, column) for name, column in zip(names, cells, strict=True)]
@@ -118,11 +127,13 @@ def _surveyed(sheet: Sheet, chunk: Chunk, dates: str | None) -> tuple[Survey, li
     return Survey(cells, dates, "," if sheet.form.startswith("semicolons") else "."), cells
 
 
-def _whole(sheet: Sheet) -> Chunk:
+def _whole(sheet: Sheet, most_bytes: int = MOST_BYTES) -> Chunk:
     chunks, size = [], 0
     for chunk in sheet.chunks:
         chunks.append(chunk)
-        check_bytes(sheet.source, size := size + sum(column.nbytes for column in chunk.columns))
+        check_bytes(
+            sheet.source, size := size + sum(column.nbytes for column in chunk.columns), most_bytes
+        )
     if not sum(len(chunk.lines) for chunk in chunks):
         raise DataError(f"{sheet.source} has no rows of data.")
     columns = [
@@ -136,7 +147,10 @@ def _bits(sheet: Sheet, chunk: Chunk) -> Array | None:
     columns = []
     for index in range(sheet.width):
         texts, indices = sheet.cells(chunk, index).distinct()
-        if len(texts) > 8 or not set(keys := [loose(text) for text in texts.to_pylist()]) <= _BITS.keys():
+        if (
+            len(texts) > 8
+            or not set(keys := [loose(text) for text in texts.to_pylist()]) <= _BITS.keys()
+        ):
             return None
         columns.append(np.array([_BITS[key] for key in keys], np.int8)[indices])
     return np.column_stack(columns)

@@ -381,6 +381,11 @@ static inline void xn_apply_exp(const float *in, int32_t count, float *out) {
 }
 
 
+static inline void xn_apply_sin(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = sinf(in[i]);
+}
+
+
 static inline void xn_apply_step(const float *in, int32_t count, float *out) {
     for (int32_t i = 0; i < count; i++) out[i] = in[i] >= 0 ? 1.0f : 0.0f;
 }

@@ -245,6 +245,11 @@ function apply_exp(x) {
 }
 
 
+function apply_sin(x) {
+  return x.map(Math.sin);
+}
+
+
 function apply_step(x) {
   return x.map((z) => Number(z >= 0));
 }

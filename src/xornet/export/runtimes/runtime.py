@@ -96,7 +96,11 @@ def xnor_layer(x, layer):
         seen = mask = 0
         for tap, at in enumerate(taps):
             if at is not None or layer.pad:
-                bits = ones * (layer.pad > 0) if at is None else as_integer(x[at * words : (at + 1) * words])
+                bits = (
+                    ones * (layer.pad > 0)
+                    if at is None
+                    else as_integer(x[at * words : (at + 1) * words])
+                )
                 seen, mask = seen | bits << 32 * words * tap, mask | ones << 32 * words * tap
         terms = bin(mask).count("1")
         sums += [terms - 2 * bin((seen ^ signs) & mask).count("1") for signs in filters]
@@ -105,7 +109,11 @@ def xnor_layer(x, layer):
 
 def unpack(x, rows, channels):
     words = len(x) // rows
-    return [(x[row * words + c // 32] >> c % 32 & 1) * 2.0 - 1 for row in range(rows) for c in range(channels)]
+    return [
+        (x[row * words + c // 32] >> c % 32 & 1) * 2.0 - 1
+        for row in range(rows)
+        for c in range(channels)
+    ]
 
 
 def flip_bits(x, rows, words, flips):
@@ -132,16 +140,24 @@ def max_pool(x, w):
 
 def average_pool(x, w, top, left, bottom, right):
     """Padding within the four margins counts as zeros, and the rest is left out of the mean."""
-    wider = {"top": w.top - top, "left": w.left - left, "height": w.height + top + bottom, "width": w.width + left + right}
+    wider = {
+        "top": w.top - top,
+        "left": w.left - left,
+        "height": w.height + top + bottom,
+        "width": w.width + left + right,
+    }
     return [
-        sum(x[at * w.channels + c] for at in taps if at is not None) / (len(counted) - counted.count(None))
+        sum(x[at * w.channels + c] for at in taps if at is not None)
+        / (len(counted) - counted.count(None))
         for taps, counted in zip(windows(w), windows(type(w)(**{**vars(w), **wider})))
         for c in range(w.channels)
     ]
 
 
 def scale_input(x, count, offsets, factors, period):
-    return array("f", [(x[at] - offsets[at % period]) * factors[at % period] for at in range(count)])
+    return array(
+        "f", [(x[at] - offsets[at % period]) * factors[at % period] for at in range(count)]
+    )
 
 
 def transpose(x, rows, columns):
@@ -165,11 +181,17 @@ def slice_channels(x, rows, channels, start, stop):
 
 
 def add(x, other, rows, channels, row_step, channel_step):
-    return [z + other[at // channels * row_step + at % channels * channel_step] for at, z in enumerate(x)]
+    return [
+        z + other[at // channels * row_step + at % channels * channel_step]
+        for at, z in enumerate(x)
+    ]
 
 
 def multiply(x, other, rows, channels, row_step, channel_step):
-    return [z * other[at // channels * row_step + at % channels * channel_step] for at, z in enumerate(x)]
+    return [
+        z * other[at // channels * row_step + at % channels * channel_step]
+        for at, z in enumerate(x)
+    ]
 
 
 def affine(x, rows, channels, scales, shifts):
@@ -218,6 +240,10 @@ def apply_exp(x, count):
     return [math.exp(z) if z < 709 else math.inf for z in x]
 
 
+def apply_sin(x, count):
+    return [math.sin(z) for z in x]
+
+
 def apply_step(x, count):
     return [float(z >= 0) for z in x]
 
@@ -253,13 +279,21 @@ def read_date(cell):
     """Days since 1970. A zone is ignored."""
     moment = datetime.datetime.fromisoformat(cell.removesuffix("Z")).replace(tzinfo=None)
     days = (moment.date() - datetime.date(1970, 1, 1)).days
-    return days + moment.hour / 24 + moment.minute / 1440 + (moment.second + moment.microsecond / 1e6) / 86400
+    return (
+        days
+        + moment.hour / 24
+        + moment.minute / 1440
+        + (moment.second + moment.microsecond / 1e6) / 86400
+    )
 
 
 def read_category(cell, categories):
     if cell in categories:
         return categories.index(cell)
-    folded, wanted = [text.casefold() for text in categories], "" if cell.lower() in MISSING else cell.casefold()
+    folded, wanted = (
+        [text.casefold() for text in categories],
+        "" if cell.lower() in MISSING else cell.casefold(),
+    )
     return folded.index(wanted) if wanted in folded else -1
 
 
@@ -275,7 +309,10 @@ def encode_cells(row):
         if column["kind"] == "category":
             inputs.append(read_category(cell, column["categories"]))
         elif column["kind"] != "unused":
-            is_missing, read = cell.lower() in NO_NUMBER, read_date if column["kind"] == "date" else read_number
+            is_missing, read = (
+                cell.lower() in NO_NUMBER,
+                read_date if column["kind"] == "date" else read_number,
+            )
             value = column["fill"] if is_missing and column["fill"] is not None else read(cell)
             inputs += [value, *(value % period for period in column["periods"])]
             inputs += [is_missing] * column["flags_missing"]

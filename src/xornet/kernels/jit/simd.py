@@ -108,6 +108,7 @@ fma = _overloaded("fmuladd")
 sqrt = _overloaded("sqrt")
 absolute = _overloaded("fabs")
 round_to_even = _overloaded("roundeven")
+sine = _overloaded("sin")
 popcount = _overloaded("ctpop")
 
 

@@ -1,0 +1,1 @@
+"""`xornet play`: the page only draws, and the real trainer computes."""
