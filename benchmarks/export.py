@@ -20,7 +20,9 @@ import xornet
 
 REPEATS = 100
 OURS = "static m_workspace work; m_run(x, y, &work);"
-LOOP = 'void run(const float *x, float *y) {{ for (int i = 0; i < {}; i++) {{ {} __asm__ volatile("" ::: "memory"); }} }}'
+LOOP = """void run(const float *x, float *y) {{
+    for (int i = 0; i < {}; i++) {{ {} __asm__ volatile("" ::: "memory"); }}
+}}"""
 
 
 def compiled(header, call, x, outputs):

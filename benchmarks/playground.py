@@ -12,7 +12,8 @@ from browser import chromium, playground
 SECONDS = 5
 COUNT_FRAMES = """() => {
     window.frameCount = 0;
-    new MutationObserver(() => window.frameCount++).observe(document.querySelector("#epoch"), { childList: true });
+    new MutationObserver(() => window.frameCount++)
+        .observe(document.querySelector("#epoch"), { childList: true });
 }"""
 
 

@@ -192,7 +192,8 @@ def test_two_models_link_into_one_program_also_from_cpp(tmp_path):
     ):
         CASES[case]()[0].export(tmp_path / name)
     (tmp_path / "use.cpp").write_text(
-        '#include "third.h"\n#include "fourth.h"\n#include "third.h"\nextern "C" const char *first_label(float);\n'
+        '#include "third.h"\n#include "fourth.h"\n#include "third.h"\n'
+        'extern "C" const char *first_label(float);\n'
         "int main() { return *first_label(0.9f) != '1' || *third_label(7) != '7'; }\n"
     )
     run(tool("gcc"), "-std=c99", *STRICT, "-c", "first.c", "2nd model.c", cwd=tmp_path)

@@ -15,7 +15,8 @@ from xornet.data.sources import open_for_training
 
 @pytest.mark.parametrize(
     "text",
-    ["(A and not B) or (not A and B)", "A ^ B", "A'B + AB'", "A XOR B", "¬(p ↔ q)", "(a|b) & ~(a&&b)", "(A+B)(AB)'",
+    ["(A and not B) or (not A and B)", "A ^ B", "A'B + AB'", "A XOR B", "¬(p ↔ q)",
+     "(a|b) & ~(a&&b)", "(A+B)(AB)'",
      "y = x1 != x2", "(rain -> !wet) and (rain or wet) and true", "(A nand B) and not (A nor B)"],
 )  # fmt: skip
 def test_xor_in_every_notation(text):

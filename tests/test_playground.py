@@ -145,7 +145,8 @@ def test_weights_are_edited_from_the_keyboard_and_a_step_is_shown(visit):
     expect(page.locator("#truth td:last-child").nth(1)).to_have_text("1.00")
     page.get_by_role("button", name="Weights of neuron 1 in layer 2").press("Enter")
     page.keyboard.press("ControlOrMeta+a")
-    page.keyboard.type("-40\t")
+    page.keyboard.type("-40")
+    page.keyboard.press("Tab")
     expect(page.locator("#truth td:last-child").nth(1)).to_have_text("0.50")
     page.click("#backprop")
     page.click("#next")
@@ -179,7 +180,8 @@ def test_only_its_own_page_and_files_are_served(address):
 
 CONFIG = {
     "data": "bumps", "table": "0110", "points": [], "columns": [], "classes": 3, "noise": 5, "split": 50,
-    "features": ["x", "yy", "xy", "sinx"], "hidden": [4], "activation": "tanh", "precision": "float", "optimizer": "sgd",
+    "features": ["x", "yy", "xy", "sinx"], "hidden": [4],
+    "activation": "tanh", "precision": "float", "optimizer": "sgd",
     "rate": 0.1, "batch": 10, "penalty": "none", "strength": 0.1, "seed": 1, "weights": [],
 }  # fmt: skip
 

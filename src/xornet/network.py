@@ -256,9 +256,8 @@ class NeuralNetwork:
         _, examples = self._examples(X, y, None)
         architecture, state = self._architecture, State(self._architecture, "sgd")
         state.load(self._parameters)
-        settings = Settings(
-            loss=self.history.settings and self.history.settings.loss, threads=self.threads
-        )
+        trained_with = self.history.settings or Settings()
+        settings = Settings(loss=trained_with.loss, threads=self.threads)
         settings, rows = settings.completed(architecture, examples), examples.sample(4096)
         case = Case(architecture, self._parameters, examples, rows, self.history)
         baseline = examples.baseline_loss(rows, architecture.output, settings.loss)

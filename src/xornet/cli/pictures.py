@@ -33,7 +33,7 @@ def draw(model: Model, data: str | None, kinds: Sequence[str], output: Path) -> 
         raise click.UsageError("compare and training each take a picture of their own.")
     rows = () if data is None else _rows(model, data)
     if "training" in kinds:
-        _animate(model, *rows, output)
+        _animate(output, model, *rows)
     elif "compare" in kinds:
         _save(_compared(model, *rows), output)
     else:
@@ -116,7 +116,7 @@ def _compared(model: Model, x: Array, y: Array) -> Figure:
     return figure
 
 
-def _animate(model: Model, x: Array, y: Array, output: Path) -> None:
+def _animate(output: Path, model: Model, x: Array, y: Array) -> None:
     if output.suffix.lower() != ".gif":
         raise click.UsageError("An animation needs a name that ends in .gif.")
     plots.regions(model, x, y, Figure().subplots())  # Refuses now what could not be shown.

@@ -51,7 +51,7 @@ def _scatter(ax: Axes, model: Model, points: Array, y: Array) -> None:
         "zorder": 3,
     }
     if model.interface.task == "regression":
-        ax.scatter(*points.T, c=y, cmap="cividis", **style)
+        ax.scatter(points[:, 0], points[:, 1], c=y, cmap="cividis", **style)
         return
     for index, label in enumerate(model.interface.labels):
         is_label = (
@@ -165,7 +165,7 @@ def regions(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) ->
 
 
 def hidden_space(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """The rows as the last hidden layer has moved them: by principal components if it has over two neurons."""
+    """The rows as the last hidden layer has moved them: by principal components past two neurons."""
     model = _model(net)
     x, y = (array[:_MOST_POINTS] for array in _rows(model, X, y))
     if not (hidden := _hidden_values(model)):
@@ -232,7 +232,7 @@ def network(net: Network, ax: Axes | None = None) -> Axes:
             box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none"}
             ax.text(
                 column + along,
-                left[i] + along * (right[j] - left[i]),
+                float(left[i] + along * (right[j] - left[i])),
                 f"{weight:.3g}",
                 ha="center",
                 va="center",

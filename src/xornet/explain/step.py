@@ -87,7 +87,7 @@ def explain_step(
         raise SettingError(
             f"A step of over {MOST_WEIGHTS:,} weights is too long to read: explain a smaller network."
         )
-    examples = Examples.checked([np.ravel(x)], np.ravel(y), net.layers[0], net.layers[-1])  # type: ignore[arg-type]
+    examples = Examples.checked([np.ravel(x)], np.ravel(y), net.layers[0], net.layers[-1])
     settings = Settings(1, 1, "sgd", learning_rate, loss, threads=1).completed(
         architecture, examples
     )

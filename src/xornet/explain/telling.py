@@ -103,7 +103,7 @@ def _sections(step: Step) -> Iterator[_Section]:
         }
         shown = {name: values for name, values in columns.items() if values is not None}
         rows = [
-            [f"{i or 'bias'} → {j + 1}", *(_number(values[i, j]) for values in shown.values())]
+            [f"{i or 'bias'} → {j + 1}", *(_number(values.item(i, j)) for values in shown.values())]
             for i, j in np.ndindex(layer.weights.shape)
         ]
         formulas = [f"∂E/∂Θ_ij = {'x' if number == 1 else 'a'}_i·δ_j", "Θ ← Θ − η·∂E/∂Θ"]

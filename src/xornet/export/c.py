@@ -75,8 +75,8 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     includes = "".join(f"#include <{name}.h>\n" for name in ("math", "stdint", "stdlib", "string"))
     code = (
         f'{includes}\n#ifdef __cplusplus\nextern "C" {{\n#endif\n\n{declarations}{parts}{body}'
-        "\n#ifdef "
-        f"__cplusplus\n}}\n#endif\n\n#ifdef XORNET_MAIN\n#include <stdio.h>\n\n{only_program}{program}#endif\n"
+        "\n#ifdef __cplusplus\n}\n#endif\n\n"
+        f"#ifdef XORNET_MAIN\n#include <stdio.h>\n\n{only_program}{program}#endif\n"
     ).replace("\n\n\n", "\n\n")
     code = f"#ifndef xn_INCLUDED\n#define xn_INCLUDED\n\n{code}\n#endif\n" if is_header else code
     renamed = re.sub(
@@ -152,7 +152,7 @@ def _record(name: str, record: Record, fields: dict[str, str]) -> str:
 
 
 def _string(text: object) -> str:
-    """Octal escapes cannot run on into the next character, `?` could start a trigraph, and `xn_` is renamed."""
+    """Octal escapes cannot run on into what follows, `?` could start a trigraph, and `xn_` is renamed."""
     content = str(text).encode(errors="replace")
     return (
         '"'
@@ -202,7 +202,8 @@ def _encoder(columns: list[Column], api: str) -> str:
             )
         elif column.is_input:
             fill = "NAN" if column.fill is None else repr(column.fill)
-            lines += f"    if ((is_missing = xn_read_cell(cells[{at}], xn_read_{column.kind}, xn_no_number, {fill}, input + {start})) < 0) return {at + 1};\n"
+            arguments = f"cells[{at}], xn_read_{column.kind}, xn_no_number, {fill}, input + {start}"
+            lines += f"    if ((is_missing = xn_read_cell({arguments})) < 0) return {at + 1};\n"
             lines += "".join(
                 f"    input[{start + n}] = xn_modulo(input[{start}], {period!r});\n"
                 for n, period in enumerate(column.periods, 1)
@@ -224,11 +225,12 @@ def _encoder(columns: list[Column], api: str) -> str:
 
 
 def _program(interface: Interface, is_table: bool) -> str:
+    each = r"""for (int i = 0; i < xn_OUTPUTS; i++) printf("{}%c", {}, i + 1 < xn_OUTPUTS ? ',' : '\n');"""
     answer = {
         "classification": "puts(xn_label(xn_predict(input, &work)));",
-        "logic": 'for (int i = 0; i < xn_OUTPUTS; i++) printf("%s%c", xn_label(output[i]), i + 1 < xn_OUTPUTS ? 44 : 10);',
-        "regression": 'for (int i = 0; i < xn_OUTPUTS; i++) printf("%.9g%c", output[i], i + 1 < xn_OUTPUTS ? 44 : 10);',
-    }[interface.task].replace("44 : 10", "',' : '\\n'")
+        "logic": each.format("%s", "xn_label(output[i])"),
+        "regression": each.format("%.9g", "output[i]"),
+    }[interface.task]
     run = (
         ""
         if interface.task == "classification"
@@ -245,8 +247,10 @@ def _program(interface: Interface, is_table: bool) -> str:
             static xn_input input[xn_INPUTS];
             static const char *cells[xn_CELLS];
             for (long row = 1, count; (count = xn_read_row(cells)) != 0; row++) {{
-                if (count != xn_CELLS) return xn_fail(row, count < 0 ? "is too long, at character" : "has the wrong number of cells:", labs(count));
-                if ((count = {encode}) != 0) return xn_fail(row, "has a value that cannot be read in cell", count);
+                if (count < 0) return xn_fail(row, "is too long, at character", -count);
+                if (count != xn_CELLS) return xn_fail(row, "has the wrong number of cells:", count);
+                if ((count = {encode}) != 0)
+                    return xn_fail(row, "has a value that cannot be read in cell", count);
                 {run.replace(" " * 12, " " * 16)}{answer}
             }}
             return 0;

@@ -194,10 +194,10 @@ class Lowering:
                 channels += more
             self._reals[value] = result
         else:
-            function, *arguments = self._on_reals(layer, size, inputs)
+            function, *operands = self._on_reals(layer, size, inputs)
             is_in_place = isinstance(layer, layers.PerChannel | layers.Softmax | structure.Pairwise)
             self._reals[value] = self._emit(
-                function, math.prod(size), self._get(source), *arguments, is_in_place=is_in_place
+                function, math.prod(size), self._get(source), *operands, is_in_place=is_in_place
             )
 
     def _on_reals(

@@ -151,7 +151,7 @@ class _Writer:
                 for spelled in (word, word.upper())
             }
             codes |= {text: code for code, text in enumerate(column.categories)}
-            table = {
+            table: dict[str, Any] = {
                 "keys_strings": list(codes),
                 "values_int64s": list(codes.values()),
                 "default_int64": -1,

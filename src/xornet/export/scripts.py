@@ -39,7 +39,8 @@ def _settings(graph: Graph, interface: Interface, literal: Callable[[Any], str])
         return f"[{', '.join(map(literal, items))}]"
 
     columns = [
-        f'    {{"name": {literal(c.name)}, "kind": "{c.kind}", "categories": {listed(c.categories)}, "fill": {literal(c.fill)},\n'
+        f'    {{"name": {literal(c.name)}, "kind": "{c.kind}", '
+        f'"categories": {listed(c.categories)}, "fill": {literal(c.fill)},\n'
         f'     "periods": {listed(c.periods)}, "flags_missing": {literal(c.flags_missing)}}},\n'
         for c in cell_columns(interface)
     ]

@@ -105,7 +105,7 @@ class _Run:
             parameters, self._epoch = before._state.parameters(), before._epoch
         elif config.weights:
             parameters = parameters._replace(weights=architecture.checked(config.weights))
-        self._state = State(architecture, config.optimizer)
+        self._state: State = State(architecture, config.optimizer)
         self._state.load(parameters)
         order = np.random.default_rng(config.seed).permutation(len(problem.x))
         cut = (
@@ -181,7 +181,7 @@ class _Run:
         """As many of `epochs` as fit into one frame, and at least one."""
         if self._trainer is None:
             raise DataError("Draw at least two points first.")
-        if not is_number(wanted := request.get("epochs"), 1, 10**9):
+        if not is_number(wanted := request.get("epochs", 0), 1, 10**9):
             raise SettingError("epochs must be a number from 1 up.")
         goal, deadline, count = self._epoch + int(wanted), time.perf_counter() + _FRAME_SECONDS, 1
         before = self._state.parameters()

@@ -69,7 +69,7 @@ def _crossing_pairs(x: Array, is_yes: Array) -> tuple[int, ...]:
     keys = x @ np.sqrt(np.arange(2, x.shape[1] + 2) * np.pi)
     yes, no = np.flatnonzero(is_yes), np.flatnonzero(~is_yes)
     sums = [np.add.outer(keys[rows], keys[rows]).ravel().round(9) for rows in (yes, no)]
-    for first, second in zip(*np.intersect1d(*sums, return_indices=True)[1:], strict=True):  # type: ignore[call-overload]
+    for first, second in zip(*np.intersect1d(*sums, return_indices=True)[1:], strict=True):
         a, b, c, d = *yes[[*divmod(first, len(yes))]], *no[[*divmod(second, len(no))]]
         if (x[a] + x[b] == x[c] + x[d]).all():
             return tuple(sorted({int(a), int(b), int(c), int(d)}))

@@ -102,7 +102,8 @@ class _Parser:
         return word if kind in kinds else None
 
     def table(self) -> Dataset:
-        names, columns = [], []
+        names: list[str] = []
+        columns: list[Array] = []
         while not (columns and self._take("end")):
             if name := self._take("output"):
                 self._take("=")

@@ -72,7 +72,8 @@ def read_pla(path: Path) -> Pla:
         "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
     )
     settings: dict[str, list[str]] = {}
-    terms, pending, line_number = [], "", 0
+    terms: list[tuple[str, str]] = []
+    pending, line_number = "", 0
 
     def error(problem: str) -> DataError:
         return DataError(f"{path}, line {line_number}: {problem}.")

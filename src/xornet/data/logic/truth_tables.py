@@ -74,7 +74,8 @@ def from_columns(
         y.clip(0).astype(np.uint8),
         None,
         True,
-        *names,
+        names[0],
+        names[1],
         cares=y >= 0,
         columns=columns,
-    )  # type: ignore[misc]
+    )

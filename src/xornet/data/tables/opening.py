@@ -21,7 +21,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @contextmanager
 def open_table(data: Any, hints: Hints, names: Collection[str]) -> Iterator[Sheet]:
-    """`data` is a path, "-" for standard input, a file's bytes, or a table in memory. The content decides the format."""
+    """`data` is a path, "-" for standard input, a file's bytes, or a table in memory."""
     if not isinstance(data, str | os.PathLike | io.BytesIO):
         yield typed.from_memory(data)
         return
