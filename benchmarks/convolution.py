@@ -3,22 +3,26 @@
 With `--avx2`, xornet and OpenVINO are both held to AVX2. Other arguments pick parts by name.
 """
 
-import os
 import sys
 import warnings
 from functools import partial
 from statistics import geometric_mean
 
-from timing import SHARED, print_header, print_row, print_setting, print_target, race, use_cpus
+from timing import (
+    SHARED,
+    hold_to_avx2,
+    print_header,
+    print_row,
+    print_setting,
+    print_target,
+    race,
+    use_cpus,
+)
 
 use_cpus(1)
 IS_AVX2 = "--avx2" in sys.argv
 if IS_AVX2:
-    os.environ.update(
-        NUMBA_CPU_NAME="haswell",
-        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+popcnt,+bmi2",
-        ONEDNN_MAX_CPU_ISA="AVX2",
-    )
+    hold_to_avx2()
 
 import numpy as np
 import peers

@@ -24,6 +24,16 @@ def use_cpus(count):
         os.environ.pop(name, None)
 
 
+def hold_to_avx2():
+    """Call before xornet or a peer is imported. ONNX Runtime has no such switch."""
+    os.environ.update(
+        NUMBA_CPU_NAME="haswell",
+        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+popcnt,+bmi2",
+        ONEDNN_MAX_CPU_ISA="AVX2",
+        OPENBLAS_CORETYPE="Haswell",
+    )
+
+
 def race(contenders, rounds=7, burst=0.1, rest=0.0):
     """Seconds a call: the median of alternating bursts, each long enough to warm the caches."""
     times = {name: [] for name in contenders}

@@ -52,6 +52,20 @@ def test_a_bad_idx_file_names_its_fault(folder, content, cause):
         open_for_training(folder)
 
 
+def test_a_damaged_idx_header_is_read_or_refused(folder):
+    random, refused = np.random.default_rng(0), 0
+    content = np.frombuffer(idx_bytes(np.zeros((150, 6, 6))), np.uint8)
+    for _ in range(1000):
+        damaged = content.copy()
+        damaged[random.integers(16, size=2)] = random.choice([0, 1, 3, 8, 13, 14, 255], 2)
+        (folder / IMAGES).write_bytes(damaged)
+        try:
+            open_for_training(folder)
+        except DataError:
+            refused += 1
+    assert refused > 500
+
+
 @needs_shared
 def test_mnist_is_read_whole():
     mnist = open_for_training(SHARED / "images" / "mnist")

@@ -1,3 +1,4 @@
+import importlib
 import re
 
 import matplotlib
@@ -26,6 +27,12 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.parametrize("name", ["xornet", "xornet.explain", "xornet.hopfield", "xornet.torch"])
+def test_the_reference_has_every_public_name(name):
+    listed = re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))
+    assert set(importlib.import_module(name).__all__) <= set(listed)
 
 
 def test_ci_runs_the_readmes_test_command():

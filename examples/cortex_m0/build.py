@@ -25,7 +25,7 @@ def output_of(*command):
 
 
 def main(mnist):
-    model = xornet.train(mnist, hidden=[176, 96], precision="xnor", verbose=False)
+    model = xornet.train(mnist, hidden=[160, 96], precision="xnor", verbose=False)
     model.export("digits.h")
     test = open_for_model([mnist], ())
     Path("sample.h").write_text(
