@@ -77,7 +77,6 @@ def refusals():
     for name, arguments in cases.items():
         status, errors, *costs = command(*arguments)
         assert status and "Traceback" not in errors and errors.strip(), (name, status, errors)
-        print(name, errors[-200:], file=sys.stderr)
         print_row(name, *costs)
 
 

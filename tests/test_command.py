@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -99,22 +100,26 @@ def test_bad_input_gets_one_line(command, arguments, status, cause):
     assert cause in result.err
 
 
-def start(*arguments, cwd):
+def start(*arguments, **options):
     command = [sys.executable, "-m", "xornet", *arguments]
     return subprocess.Popen(
-        command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
 
 
 @posix_only
 def test_ctrl_c_saves_beside_the_target_and_exits_130(tmp_path):
     (tmp_path / "m.safetensors").write_bytes(b"mine")
-    with start(
-        "train", "moons", "--epochs", "1000000000", "-o", "m.safetensors", cwd=tmp_path
-    ) as process:
-        next(line for line in process.stderr if line.startswith("epoch"))
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+    # A test run in a shell's background inherits an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    arguments = "train", "moons", "--epochs", "1000000000", "-o", "m.safetensors"
+    with start(*arguments, cwd=tmp_path, preexec_fn=listen) as process:
+        try:
+            next(line for line in process.stderr if line.startswith("epoch"))
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        finally:
+            process.kill()
     assert (tmp_path / "m.safetensors").read_bytes() == b"mine"
     model = xornet.load(tmp_path / "m-interrupted.safetensors")
     assert model.predict([[-0.3, 0.45], [0.3, -0.45]]).tolist() == [0, 1]

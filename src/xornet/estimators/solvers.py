@@ -83,7 +83,9 @@ class Descent:
             rows > trainer.batch_size or isinstance(mlp.random_state, np.random.RandomState)
         )
         shuffle = check_random_state(random).shuffle if shuffles else None
-        best, mlp.n_iter_ = trainer.state.values.copy() if validation else None, 0
+        first = trainer.state.values.copy() if validation else None
+        # A warm start that never beats the earlier score keeps its last weights, as scikit-learn's does.
+        best, mlp.n_iter_ = None, 0
         try:
             while mlp.n_iter_ < epochs:
                 # No epoch among these can be the one after which training has to stop.
@@ -111,6 +113,7 @@ class Descent:
                 elif _judge_score(mlp, trainer, validation, score):
                     best = trainer.state.values.copy()
                 if validation and not np.isfinite(trainer.state.values).all():
+                    best = first if best is None else best
                     message = (
                         f"Diverged at learning rate {self.learning_rate:g}; "
                         "keeping the best weights before that."
