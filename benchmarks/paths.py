@@ -94,7 +94,7 @@ if __name__ == "__main__":
     print_setting("scikit-learn", "onnxruntime", "openvino")
     rows = []
     for name, calls in cases():
-        times = race(calls, rounds=3, burst=0.04)
+        times = race(calls, rounds=5, burst=0.04)
         ours, peer = times.pop("xornet"), min(times, key=times.get)
         rows.append((name, 1e6 * ours, peer, 1e6 * times[peer], times[peer] / ours))
     print_header("Call", "xornet µs", "Fastest peer", "Its µs", "Ratio")

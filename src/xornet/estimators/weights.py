@@ -25,6 +25,7 @@ class Weights:
         self._lent: tuple[list[Array], list[Array]] | None = None
         self._as_lent: list[Array] = []
         self._model: Model | None = None
+        self._sparse: _SparseRunner | None = None
         self._lock, self._asked = threading.Lock(), 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,7 +74,10 @@ class Weights:
     def outputs(self, x: Any) -> Array:
         """`x` is a float array or a CSR matrix."""
         if not isinstance(x, np.ndarray):
-            return _run_sparse(self.model(), x)
+            model = self.model()
+            if self._sparse is None or self._sparse.model is not model:
+                self._sparse = _SparseRunner(model)
+            return self._sparse.run(x)
         if self._lent is not None:
             self.take_edits()
         if self._model is None and (outputs := self._from_trainer(x)) is not None:
@@ -99,16 +103,21 @@ class Weights:
             return trainer.assess(examples, examples.rows).outputs
 
 
-def _run_sparse(model: Model, x: Any) -> Array:
-    graph = model.graph
-    first = graph.nodes[0].layer
-    assert isinstance(first, Weighted)
-    sums = np.asarray(x @ first.plain_weights().astype(graph.dtype, copy=False)) + (
-        0 if first.bias is None else first.bias
-    )
-    rest = [node.layer for node in graph.nodes[1:]]
-    return (
-        Model(Graph.chain(sums.shape[1], rest, graph.dtype), threads=model.threads).run(sums)
-        if rest
-        else sums
-    )
+class _SparseRunner:
+    """SciPy multiplies by the first layer's weights, and the engine runs the other layers."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, graph = model, model.graph
+        first, *rest = (node.layer for node in graph.nodes)
+        assert isinstance(first, Weighted)
+        self._weights = np.ascontiguousarray(first.plain_weights(), graph.dtype)
+        self._bias = 0 if first.bias is None else first.bias
+        width = self._weights.shape[1]
+        self._rest = (
+            Model(Graph.chain(width, rest, graph.dtype), threads=model.threads) if rest else None
+        )
+
+    def run(self, x: Any) -> Array:
+        sums = np.asarray(x @ self._weights)
+        sums += self._bias
+        return self._rest.run(sums) if self._rest else sums
