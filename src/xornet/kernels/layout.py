@@ -47,8 +47,12 @@ def _load_square(square: Shape, corner: Pointer, stride: Any, rows: Any) -> Tile
 
 @traced
 def _store_square(corner: Pointer, stride: Any, tile: Tile, rows: Any, columns: Any) -> None:
-    for row, vector in enumerate(tile.each_row()):
-        store_first(corner + stride * row, vector, where(rows > row, columns, 0))
+    """Rows past the last land on it, before its own does.
+
+    Even with every lane masked off, a store to an unmapped page costs hundreds of cycles.
+    """
+    for row, vector in reversed(list(enumerate(tile.each_row()))):
+        store_first(corner + stride * simd.minimum(rows - 1, row), vector, columns)
 
 
 @routine
