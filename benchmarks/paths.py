@@ -1,4 +1,4 @@
-"""Inputs that nothing was tuned to, through each interface, each beside its fastest peer.
+"""Odd inputs through the estimators and `Model.run`, each beside its fastest peer.
 
 One core. With `--avx2`, xornet, OpenBLAS and OpenVINO are held to AVX2, and ONNX Runtime is left out.
 """

@@ -279,9 +279,7 @@ def float_method(dtype: np.dtype[Any], outputs: int) -> Method:
     tall = tiling_for(dtype, round_up(outputs, 8)).tall
     if dtype == FLOAT32 and tall.columns % 8:
         return cached_method(Method, dtype, 2, 6)
-    if TARGET.vector_bytes == 64 and round_up(outputs, 5 * tall.lanes) < round_up(
-        outputs, tall.columns
-    ):
+    if TARGET.vector_bytes == 64 and panel_vectors(outputs, tall.lanes, (tall.vectors, 5)) == 5:
         # Five rows of five vectors would fit the registers, but run a quarter slower.
         return cached_method(Method, dtype, 5, 4)
     return cached_method(Method, dtype, tall.vectors, tall.rows)
