@@ -10,7 +10,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SCRIPTS = ["training", "estimators", "inference", "convolution", "convolution --avx2", "paths",
-           "paths --avx2", "tables", "export", "startup", "understanding", "playground", "limits"]  # fmt: skip
+           "paths --avx2", "tables", "export", "startup",
+           "understanding", "playground", "limits"]  # fmt: skip
 # The script, the start of its line, and the bar's label.
 BARS = [
     (
