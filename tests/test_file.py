@@ -2,6 +2,7 @@ import json
 import os
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from support import ROOT, blobs, posix_only
@@ -20,6 +21,23 @@ def test_a_version_1_file_still_opens_and_gives_its_answers():
     model = xornet.load(FIXTURE)
     assert model.predict(expected["x"]).tolist() == expected["labels"]
     np.testing.assert_allclose(model.run(expected["x"]), expected["outputs"], atol=1e-6)
+
+
+def stored(name):
+    path = FIXTURE.with_stem(f"version1-{name}")
+    return xornet.load(path), json.loads(path.with_suffix(".json").read_text())
+
+
+def test_a_version_1_convolutional_file_gives_its_answers():
+    model, expected = stored("convolutional")
+    np.testing.assert_allclose(model.run(expected["x"]), expected["outputs"], atol=1e-4)
+
+
+def test_a_version_1_table_file_still_reads_raw_rows():
+    model, expected = stored("table")
+    rows = pd.DataFrame(expected["rows"])
+    assert model.predict(rows).tolist() == expected["labels"]
+    np.testing.assert_allclose(model.predict_proba(rows), expected["chances"], atol=1e-5)
 
 
 @pytest.mark.parametrize(
