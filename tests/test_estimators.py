@@ -190,6 +190,26 @@ def test_sparse_input_is_never_made_dense(solver):
     assert mlp.fit(wide, rows % 2).score(wide, rows % 2) == 1
 
 
+@pytest.mark.parametrize("precision", ["float", "binary-weight"])
+def test_sparse_rows_get_the_answers_of_dense_ones_and_bad_indices_are_refused(precision):
+    x = np.where(X > 0, X, 0).astype(np.float32)
+    mlp = MLPClassifier((70, 9), precision=precision, max_iter=3, random_state=0).fit(x, Y)
+    rows = sparse.csr_array(x.astype(float))
+    np.testing.assert_allclose(mlp.predict_proba(rows), mlp.predict_proba(x), atol=1e-5)
+    rows.indices[-1] = 10**6
+    with pytest.raises(ValueError, match="indices"):
+        mlp.predict(rows)
+
+
+def test_batch_norm_is_measured_fairly_on_rows_that_are_sorted_by_class():
+    x, y = blobs(1200, 5, 4)
+    x, y = x[np.argsort(y)], np.sort(y)
+    mlp = MLPClassifier((32, 32), precision="xnor", max_iter=1, batch_size=100, random_state=0)
+    mlp.fit(x, y)
+    (first, *_), (norm, *_) = mlp._weights.state.parameters()
+    np.testing.assert_allclose(norm.variance, (x @ first[1:]).var(axis=0), rtol=0.1)
+
+
 def test_early_stopping_with_text_labels_then_batches_that_lack_a_class():
     _, y, _ = TARGETS["classes"]
     mlp = MLPClassifier(

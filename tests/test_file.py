@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from support import ROOT, blobs, posix_only
+from support import ROOT, blobs, posix_only, python
 
 import xornet
 from xornet import ModelError, NeuralNetwork, OutputError
@@ -165,6 +165,23 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatc
     with pytest.raises(OutputError, match="No space left"):
         model.save(tmp_path / "m")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@posix_only
+@pytest.mark.parametrize("handling", ["SIG_DFL", "SIG_IGN"], ids=["killed", "disk full"])
+def test_a_save_that_is_cut_off_halfway_leaves_the_old_file(tmp_path, handling):
+    (tmp_path / "m").write_bytes(b"old")
+    script = f"""
+import resource, signal, xornet
+model = xornet.load({str(FIXTURE)!r})
+signal.signal(signal.SIGXFSZ, signal.{handling})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+model.save("m")
+"""
+    result = python("-c", script, cwd=tmp_path)
+    assert result.returncode < 0 if handling == "SIG_DFL" else "OutputError" in result.stderr
+    assert (tmp_path / "m").read_bytes() == b"old"
 
 
 @posix_only

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xornet import Model
+from xornet import DataError, Model
 from xornet.graph.graph import Graph, Node
 from xornet.graph.layers import Activation, Affine, BatchNorm, Clip, Dense, PRelu, Signs, Softmax
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
@@ -189,3 +189,15 @@ def test_threads_within_an_image_and_across_a_batch_change_nothing(threads):
     expected = graph.forward(x)
     for rows in 1, 2, 7:
         np.testing.assert_array_equal(model.run(x[:rows]), expected[:rows])
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 5, 17])
+def test_planes_are_read_whole_and_a_bad_value_anywhere_is_named(channels, walled):
+    graph = Graph.chain((channels, 5, 7), [MaxPool(Window((1, 1)))])
+    model, x = Model(graph), np.random.default_rng(0).random((2, channels, 5, 7), np.float32)
+    np.testing.assert_array_equal(model.run(walled(x)), x)
+    for at in range(0, x[1].size, 2):
+        spoilt = x.copy()
+        spoilt[1].flat[-1 - at] = np.nan
+        with pytest.raises(DataError, match="row 2"):
+            model.run(spoilt)

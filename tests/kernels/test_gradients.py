@@ -61,13 +61,11 @@ def test_the_gradient_through_batch_norm_matches_finite_differences():
     np.testing.assert_allclose(net.gradients(x, y)[1][0], slopes, atol=1e-8)
 
 
-def test_gradients_for_every_tile_remainder(walled):
+def test_gradients_for_every_tile_remainder_and_for_long_batches(walled):
     random = np.random.default_rng(2)
-    for width in [*range(1, 36), 47, 48, 49, 63, 64, 65, 100, 129]:
-        sizes, rows = (
-            [int(random.integers(1, 40)), width, int(random.integers(1, 70))],
-            1 + width % 23,
-        )
+    short = [(width, 1 + width % 23) for width in [*range(1, 36), 47, 48, 49, 63, 64, 65, 100, 129]]
+    for width, rows in [*short, (5, 513), (70, 768), (301, 1031)]:
+        sizes = [int(random.integers(1, 40)), width, int(random.integers(1, 70))]
         x, y = (walled(random.normal(size=(rows, n)).astype(np.float32)) for n in sizes[::2])
         net = NeuralNetwork(sizes, "relu", output="identity", seed=width)
         first, second = net.weights

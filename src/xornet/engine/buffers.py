@@ -7,11 +7,11 @@ import numpy as np
 
 from xornet.engine.layouts import by_pixel, is_planar, origin_of, pixels
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Array
+from xornet.graph.layers import Array, Size
 from xornet.graph.structure import Rearrangement
 from xornet.kernels import batches, layout, stages
 from xornet.kernels.jit.calls import Call, Variable
-from xornet.kernels.jit.memory import allocate, padded, round_up, tile_shape
+from xornet.kernels.jit.memory import Matrix, allocate, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Step
 from xornet.kernels.rows import Source, load_rows, store_rows
 
@@ -34,6 +34,10 @@ class Buffers:
         self._flat_input: Array | None = None
         self._owned: dict[int, Array] = {}
         self._spare: list[Array] = []
+
+    @property
+    def takes_input_as_is(self) -> bool:
+        return self.source_type == self.dtype and not self.graph.scaling
 
     def count(self, an_item: int = 1) -> Variable:
         """So many for each of the items in the piece being run."""
@@ -97,22 +101,21 @@ class Buffers:
 
     def _rearranged(self, value: int) -> Array:
         origin, stored_size, picks = origin_of(self.graph, value)
-        source, size = self.stored(origin), self.graph.sizes[value]
+        size = self.graph.sizes[value]
         channels, an_item = size[0], pixels(size)
+        if is_planar(picks) and origin == 0 and self.takes_input_as_is:
+            return self._from_planes(Matrix(self.inputs(), math.prod(size)), size, self.fault())
+        source = self.stored(origin)
         if picks is None and channels == stored_size[0]:
             return source
         is_dense = source.strides[0] == stored_size[0] * source.itemsize
         if picks is None and is_dense:
             return source[:, : stored_size[0]].reshape(-1, channels)
-        # With no gaps between pixels, a convolution reads a line of its window as one run.
-        target = self.rows(an_item, channels, self.dtype)
-        items, counts = source[:: pixels(stored_size)], (self.count(), an_item, channels)
+        items = source[:: pixels(stored_size)]
         if is_planar(picks) and is_dense:
-            self.add(
-                layout.from_planes(self.square, items, target, *counts),
-                an_item * (channels + 16) / 2,
-            )
-            return target
+            # Only the caller's own values can be at fault.
+            return self._from_planes(items, size, np.zeros(1, np.int64))
+        target, counts = self.rows(an_item, channels, self.dtype), (self.count(), an_item, channels)
         picks = np.arange(math.prod(size)).reshape(an_item, -1) if picks is None else picks
         offsets = (
             picks // stored_size[0] * (source.strides[0] // source.itemsize)
@@ -122,6 +125,18 @@ class Buffers:
             layout.gather(items, np.ascontiguousarray(offsets, np.int64), target, *counts),
             2 * picks.size,
         )
+        return target
+
+    def _from_planes(self, items: Array | Matrix, size: Size, fault: Array) -> Array:
+        channels, an_item = size[0], pixels(size)
+        # With no gaps between pixels, a convolution reads a line of its window as one run.
+        target = self.rows(an_item, channels, self.dtype)
+        if channels <= layout.FEW_PLANES:
+            move, shape = layout.from_few_planes, tile_shape(self.dtype, channels)
+        else:
+            move, shape = layout.from_planes, self.square
+        call = move(shape, items, target, self.count(), an_item, channels, fault)
+        self.add(call, an_item * round_up(channels, shape.rows) / 2)
         return target
 
     def pack_signs(self, signs: Array, an_item: int, channels: int) -> Array:

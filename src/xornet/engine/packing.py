@@ -14,8 +14,6 @@ from xornet.kernels.channelwise import Depthwise, channelwise_method
 from xornet.kernels.jit.memory import round_up
 from xornet.kernels.jit.target import TARGET
 
-_LARGE_PANEL = 2**20
-"""Bytes of weights that no longer stay in a core's own cache from one tile to the next."""
 _WIDENING_GAIN = 0.85
 """Widening costs a pass of its own, so it must cut the steps to this share."""
 
@@ -38,7 +36,9 @@ class Packed:
         self.is_depthwise = self.groups == self.size[0] == self.outputs > 1
         self.groups = 1 if self.is_depthwise else self.groups
         self.channels = 1 if self.is_depthwise else self.size[0] // self.groups
-        self.is_xnor = graph.precision(value) == "xnor" and not self.is_depthwise
+        # Gathering one bit a tap into words costs more than the floats that it would replace.
+        self._is_one_a_tap = isinstance(layer, Conv) and self.channels == 1
+        self.is_xnor = graph.precision(value) == "xnor" and not self._is_one_a_tap
         self.method, self.remark = self._choose(graph, value)
         self.pixel_bytes, self.read = -(-self.channels // 8), None
         line_bits = 8 * self.pixel_bytes * self.window.kernel[1]
@@ -60,21 +60,18 @@ class Packed:
     def _choose(self, graph: Graph, value: int) -> tuple[methods.Method, str]:
         dtype, outputs = np.dtype(graph.dtype), self.outputs // self.groups
         plain = methods.float_method(dtype, outputs)
-        if (
-            self.window.taps * self.channels * plain.tiles.tall.columns * dtype.itemsize
-            > _LARGE_PANEL
-        ):
-            rows = [
-                len(down.outputs) * len(across.outputs)
-                for down, across in Geometry(self.window, self.size).regions
-            ]
-            plain = methods.with_fewest_sweeps(plain, rows) if len(rows) > 1 else plain
+        if any(self.window.pads):
+            regions = Geometry(self.window, self.size).regions
+            rows = [len(down.outputs) * len(across.outputs) for down, across in regions]
+            plain = methods.fitted_to_regions(plain, rows)
         if self.is_depthwise:
             return channelwise_method(
                 Depthwise, dtype, outputs
             ), "not packed: depthwise, one input a tap"
         if not self.layer.is_binary:
             return plain, "not packed: its weights are real"
+        if self._is_one_a_tap:
+            return plain, "not packed: one input a tap"
         if self.is_xnor:
             terms = self.window.taps * round_up(self.channels, 8)
             return methods.xnor_method(terms, outputs), f"packed: XOR and bit count ({TARGET.name})"
@@ -87,7 +84,7 @@ class Packed:
         if method.operand_type is None:
             return plain, f"not packed: {why}, and look-ups need AVX2"
         if self.channels == 1:
-            return plain, f"not packed: {why}, one a tap"
+            return plain, "not packed: one input"
         return method, f"packed weights, summed by look-up: {why}"
 
     @property

@@ -21,6 +21,8 @@ from xornet.kernels.product import Walk, product
 from xornet.kernels.softmax import softmax
 from xornet.kernels.stages import Stage
 
+_WIDE_SOFTMAX = 256
+
 
 class Workspace:
     def __init__(
@@ -57,9 +59,7 @@ class Workspace:
 
     def _pointwise(self, value: int, layer: layers.Layer, source: int) -> None:
         buffers, size = self._buffers, self._graph.sizes[value]
-        is_plain_input = (
-            source == 0 and buffers.source_type == buffers.dtype and not self._graph.scaling
-        )
+        is_plain_input = source == 0 and buffers.takes_input_as_is
         is_only_packed = isinstance(layer, layers.Threshold) and not self._fusion.wants_reals[value]
         if is_plain_input and is_only_packed and pixels(size) > 1:
             assert isinstance(layer, layers.Threshold)
@@ -89,8 +89,10 @@ class Workspace:
                 layout.gather(sources[0], picks, target, buffers.count(), 1, size[0]), 2 * size[0]
             )
         elif isinstance(layer, layers.Softmax):
-            rows, target = buffers.count(pixels(size)), buffers.new_reals(value, size[0])
-            call = softmax(buffers.vector, layer.log, sources[0], target, rows, size[0])
+            shape = tile_shape(buffers.dtype, 1, 4 if size[0] >= _WIDE_SOFTMAX else 1)
+            target = buffers.new_reals(value, round_up(size[0], shape.columns))
+            rows = buffers.count(pixels(size))
+            call = softmax(shape, layer.log, sources[0], target, rows, size[0])
             buffers.add(call, pixels(size) * (40 + 2 * size[0]))
         else:
             # Each piece of a concatenation may overshoot, and the next one writes over that.

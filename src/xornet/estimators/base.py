@@ -40,6 +40,14 @@ OWN_CONSTRAINTS = {
 }
 
 
+def _safe_to_read(X: Any) -> Any:
+    """Kernels check no bounds, and SciPy lets a sparse matrix hold any indices."""
+    if isinstance(X, np.ndarray):
+        return X
+    X.check_format()
+    return type(X)(tuple(map(np.ascontiguousarray, (X.data, X.indices, X.indptr))), X.shape)
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Perceptron(BaseEstimator):
     solver: str = "adam"
@@ -138,9 +146,8 @@ class Perceptron(BaseEstimator):
                 return weights.outputs(X)
             except DataError:
                 pass  # scikit-learn's check has the message that its users know.
-        return weights.outputs(
-            validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
-        )
+        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
+        return weights.outputs(_safe_to_read(X))
 
     def _checked_data(self, X: Any, y: Any, is_first: bool) -> tuple[Any, Array]:
         if not is_first and self._is_plain(X) and math.isfinite(X.sum()):
@@ -154,10 +161,7 @@ class Perceptron(BaseEstimator):
             self, X, y, y_numeric=self._has_numeric_targets, reset=is_first, **options
         )
         y = y.toarray() if hasattr(y, "toarray") else y
-        if not isinstance(X, np.ndarray):
-            X.check_format()
-            X = type(X)(tuple(map(np.ascontiguousarray, (X.data, X.indices, X.indptr))), X.shape)
-        return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+        return _safe_to_read(X), column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
     def _takes_as_is(self, y: Array) -> bool:
         return (

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from xornet.engine.sparse import SparseDense
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array, Weighted
@@ -104,20 +105,16 @@ class Weights:
 
 
 class _SparseRunner:
-    """SciPy multiplies by the first layer's weights, and the engine runs the other layers."""
+    """The first layer reads the sparse rows, and a model of the other layers its sums."""
 
     def __init__(self, model: Model) -> None:
         self.model, graph = model, model.graph
         first, *rest = (node.layer for node in graph.nodes)
         assert isinstance(first, Weighted)
-        self._weights = np.ascontiguousarray(first.plain_weights(), graph.dtype)
-        self._bias = 0 if first.bias is None else first.bias
-        width = self._weights.shape[1]
-        self._rest = (
-            Model(Graph.chain(width, rest, graph.dtype), threads=model.threads) if rest else None
-        )
+        self._first, self._rest = SparseDense(first, graph.dtype), None
+        if rest:
+            self._rest = Model(Graph.chain(graph.sizes[1], rest, graph.dtype), None, model.threads)
 
     def run(self, x: Any) -> Array:
-        sums = np.asarray(x @ self._weights)
-        sums += self._bias
-        return self._rest.run(sums) if self._rest else sums
+        sums = self._first.run(x)
+        return self._rest.run(sums) if self._rest else sums.copy()

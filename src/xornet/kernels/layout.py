@@ -1,5 +1,6 @@
 """Between layouts. Users' images are planes of channels; buffers hold a row for each pixel."""
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from xornet.kernels.jit.staging import Count, Memory, routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
 
+FEW_PLANES = 4
 BLOCK = 8
 """Bytes that `widen_bits` moves at once. Its buffers have this much room after each row."""
 
@@ -38,11 +40,17 @@ def gather(
 
 
 @traced
-def _load_square(square: Shape, corner: Pointer, stride: Any, rows: Any) -> Tile:
-    """Rows past the last repeat it."""
-    return square.load(
-        *(corner + simd.minimum(rows - 1, row) * stride for row in range(square.rows))
-    )
+def _load_square(square: Shape, corner: Pointer, stride: Any, rows: Any, columns: Any) -> Tile:
+    """Rows past the last repeat it, and columns past the last are zero."""
+    starts = (corner + simd.minimum(rows - 1, row) * stride for row in range(square.rows))
+    return simd.stack([square.load_first(start, columns) for start in starts])
+
+
+@traced
+def _poison(tile: Tile) -> Tile:
+    """A row of zeros, unless a value of the tile is not finite."""
+    first, *others = tile.each_row()
+    return reduce(lambda zeros, row: fma(row, 0.0, zeros), others, first * 0.0)
 
 
 @traced
@@ -58,19 +66,39 @@ def _store_square(corner: Pointer, stride: Any, tile: Tile, rows: Any, columns: 
 @routine
 def _transpose(
     square: Shape, source: Matrix, target: Matrix, corner: tuple[int, int], ends: tuple[int, int]
-) -> None:
-    """One square. It may read a vector past a source row's end, but writes only inside the target."""
+) -> Tile:
+    """Move one square, and return it."""
     (row, column), rows, columns = corner, ends[0] - corner[0], ends[1] - corner[1]
     if rows >= square.rows and columns >= square.rows:
-        target.store(transpose(source.load(square, row, column)), column, row)
+        tile = source.load(square, row, column)
+        target.store(transpose(tile), column, row)
     else:
-        tile = transpose(_load_square(square, source.row(row) + column, source.stride, rows))
-        _store_square(target.row(column) + row, target.stride, tile, columns, rows)
+        tile = _load_square(square, source.row(row) + column, source.stride, rows, columns)
+        _store_square(target.row(column) + row, target.stride, transpose(tile), columns, rows)
+    return tile
+
+
+@traced
+def _interleave(shape: Shape, planes: Pointer, pixels: Any, target: Pointer, count: Any) -> Tile:
+    """Move up to a vector's worth of pixels of all of `shape.rows` planes, and return them."""
+    tile = simd.stack([shape.load_first(planes + pixels * row, count) for row in range(shape.rows)])
+    values = shape.rows * shape.lanes
+    order = [at % shape.rows * shape.lanes + at // shape.rows for at in range(values)]
+    joined = simd.with_lanes(simd.beside(tile.each_row()), values)
+    vectors = simd.with_lanes(simd.permute(joined, order), shape.lanes)
+    for index, vector in enumerate(vectors.each_vector()):
+        store_first(target + index * shape.lanes, vector, count * shape.rows - index * shape.lanes)
+    return tile
 
 
 @traced
 def _matrix(data: Pointer, stride: Any) -> Matrix:
     return Matrix(data, stride)
+
+
+@traced
+def _zeros(shape: Shape) -> Tile:
+    return shape.full(0).each_row()[0]
 
 
 @kernel
@@ -83,17 +111,43 @@ def from_planes(
     items: int,
     pixels: int,
     channels: int,
+    fault: Pointer,
 ) -> None:
-    """Each of `source`'s rows is one item's planes."""
+    """Each of `source`'s rows is one item's planes. Sets `fault[0]` if a value is not finite."""
     start, stop = share(part, parts, pixels, square.rows)
+    zeros = _zeros(square)
     for item in range(items):
-        planes, rows = (
-            _matrix(source.row(item), pixels),
-            _matrix(target.row(item * pixels), target.stride),
-        )
+        planes = _matrix(source.row(item), pixels)
+        rows = _matrix(target.row(item * pixels), target.stride)
         for pixel in range(start, stop, square.rows):
             for channel in range(0, channels, square.rows):
-                _transpose(square, planes, rows, (channel, pixel), (channels, pixels))
+                tile = _transpose(square, planes, rows, (channel, pixel), (channels, pixels))
+                zeros += _poison(tile)
+    if first_lane(row_sum(zeros)) != 0:
+        fault[0] = 1
+
+
+@kernel
+def from_few_planes(
+    part: int,
+    parts: int,
+    shape: Shape,
+    source: Matrix,
+    target: Matrix,
+    items: int,
+    pixels: int,
+    channels: int,
+    fault: Pointer,
+) -> None:
+    """As `from_planes`, for a `shape` with a row for each channel and a `target` with no gaps."""
+    start, stop = share(part, parts, pixels, shape.lanes)
+    zeros = _zeros(shape)
+    for item in range(items):
+        for pixel in range(start, stop, shape.lanes):
+            planes, rows = source.row(item) + pixel, target.row(item * pixels + pixel)
+            zeros += _poison(_interleave(shape, planes, pixels, rows, stop - pixel))
+    if first_lane(row_sum(zeros)) != 0:
+        fault[0] = 1
 
 
 @kernel

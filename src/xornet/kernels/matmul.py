@@ -10,10 +10,15 @@ from xornet.kernels import functions
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape, lanes_of, round_up, tile_shape
 from xornet.kernels.jit.simd import fma, transpose
-from xornet.kernels.jit.staging import Memory, Static, routine
+from xornet.kernels.jit.staging import Memory, Static, routine, traced
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
+
+STRETCH = 256
+"""Terms of a long sum that are added in one pass."""
+_BAND = 264
+"""Rows of the left factor that meet every panel before the next rows do: whole tiles of any height."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ def panel_vectors(columns: int, lanes: int, widths: tuple[int, ...]) -> int:
 
 @cache
 def tiling_for(dtype: np.dtype[Any], columns: int) -> Tiling:
-    widths = (4, 3, 2, 1) if TARGET.registers == 32 else (2, 1)
+    widths = (4, 3, 2, 1) if TARGET.registers == 32 else (3, 2, 1)
     vectors = panel_vectors(columns, lanes_of(dtype), widths)
     return tiling(dtype, vectors, min(8, (TARGET.registers - vectors - 1) // vectors))
 
@@ -95,13 +100,34 @@ def multiply(
     rows: int,
     depth: int,
     panels: int,
+    carry: Panels | None,
 ) -> None:
-    """Give `sink` the product of `left` (rows × depth) and `right` (depth × panels of columns)."""
+    """Give `sink` the product of `left` (rows × depth) and `right` (depth × panels of columns).
+
+    With `carry` to hold unfinished sums, the depth is taken in stretches that stay in the cache.
+    """
     (first, last), (start, stop) = split_product(part, parts, panels, rows, tiles.tall.rows)
-    for panel in range(first, last):
-        row = _sweep(tiles.tall, left, right, sink, panel, start, stop, depth)
-        row = _sweep(tiles.short, left, right, sink, panel, row, stop, depth)
-        _sweep(tiles.single, left, right, sink, panel, row, stop, depth)
+    stretch = depth if carry is None else STRETCH
+    for begin in range(0, depth, stretch):
+        terms = begin, begin + stretch if begin + stretch < depth else depth, depth
+        for top in range(start, stop, _BAND):
+            bottom = top + _BAND if top + _BAND < stop else stop
+            for panel in range(first, last):
+                row = _sweep(tiles.tall, left, right, sink, carry, panel, top, bottom, terms)
+                if tiles.short.rows < tiles.tall.rows:
+                    row = _sweep(tiles.short, left, right, sink, carry, panel, row, bottom, terms)
+                _sweep(tiles.single, left, right, sink, carry, panel, row, bottom, terms)
+
+
+@traced
+def _take_up(shape: Shape, carry: Panels | None, panel: int, row: int) -> Tile:
+    return carry.panel(shape, panel).load(shape, row) if carry else shape.full(0)
+
+
+@traced
+def _put_down(shape: Shape, carry: Panels | None, panel: int, row: int, sums: Tile) -> None:
+    if carry:
+        carry.panel(shape, panel).store(sums, row)
 
 
 @routine
@@ -110,18 +136,23 @@ def _sweep(
     left: Matrix,
     right: Panels,
     sink: Activate,
+    carry: Panels | None,
     panel: int,
     row: int,
     stop: int,
-    depth: int,
+    terms: tuple[int, int, int],
 ) -> int:
-    strip = right.panel(shape, panel)
+    strip, (begin, end, depth) = right.panel(shape, panel), terms
     while row + shape.rows <= stop:
-        sink.expect(shape, panel, row)
-        sums = shape.full(0)
-        for k in range(depth):
+        if end == depth:
+            sink.expect(shape, panel, row)
+        sums = _take_up(shape, carry, panel, row) if begin else shape.full(0)
+        for k in range(begin, end):
             sums = fma(left.scalars(shape, row, k), shape.load(strip.row(k)), sums)
-        sink.accept(shape, panel, row, sums)
+        if end < depth:
+            _put_down(shape, carry, panel, row, sums)
+        else:
+            sink.accept(shape, panel, row, sums)
         row += shape.rows
     return row
 

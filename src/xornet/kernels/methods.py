@@ -285,16 +285,17 @@ def float_method(dtype: np.dtype[Any], outputs: int) -> Method:
     return cached_method(Method, dtype, tall.vectors, tall.rows)
 
 
-def with_fewest_sweeps(method: Method, region_rows: list[int]) -> Method:
-    """One row less in a tile, if that leaves fewer rows over and so reads the weights less often."""
+def fitted_to_regions(method: Method, region_rows: list[int]) -> Method:
+    """One row less in a tile, if a small image's regions then leave clearly fewer rows unused."""
     tall, short = method.tiles.tall, method.tiles.short.rows
 
-    def sweeps(height: int) -> int:
-        return sum(rows // height + sum(divmod(rows % height, short)) for rows in region_rows)
+    def rows_run(height: int) -> int:
+        # A single row waits on its sums for as long as two rows take.
+        rests = [0, 2, *[short] * (short - 1), *[height] * height]
+        return sum(rows - rows % height + rests[rows % height] for rows in region_rows)
 
-    return cached_method(
-        Method, tall.dtype, tall.vectors, min(tall.rows, tall.rows - 1, key=sweeps)
-    )
+    is_better = tall.rows > short + 1 and rows_run(tall.rows - 1) < 0.92 * rows_run(tall.rows)
+    return cached_method(Method, tall.dtype, tall.vectors, tall.rows - is_better)
 
 
 def binary_weight_method(outputs: int) -> Method:

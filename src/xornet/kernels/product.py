@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Panels, Shape
+from xornet.kernels.jit.simd import minimum
 from xornet.kernels.jit.staging import Count, Memory, routine
 from xornet.kernels.matmul import split_product
 from xornet.kernels.methods import Inputs, Method
@@ -29,12 +30,17 @@ class Walk(NamedTuple):
     panel_offset: Count
     """How far along the operand each further panel reads: 0, unless each channel is on its own."""
 
-    def inputs(self, shape: Shape, row: Any, panel: Any) -> Inputs:
-        operand = self.operand + panel * self.panel_offset
-        return tuple(operand + at[0] for at in self.rows.rows(shape.rows, row, INPUT_OFFSET))
+    def _entries(self, shape: Shape, row: Any, stop: Any, field: int) -> tuple[Any, ...]:
+        """Rows from `stop` on repeat the last, and so store the same values again."""
+        rows = (minimum(row + below, stop - 1) if below else row for below in range(shape.rows))
+        return tuple(self.rows.row(each)[field] for each in rows)
 
-    def outputs(self, shape: Shape, row: Any) -> tuple[Any, ...]:
-        return tuple(at[0] for at in self.rows.rows(shape.rows, row, OUTPUT_ROW))
+    def inputs(self, shape: Shape, row: Any, stop: Any, panel: Any) -> Inputs:
+        operand = self.operand + panel * self.panel_offset
+        return tuple(operand + at for at in self._entries(shape, row, stop, INPUT_OFFSET))
+
+    def outputs(self, shape: Shape, row: Any, stop: Any) -> tuple[Any, ...]:
+        return self._entries(shape, row, stop, OUTPUT_ROW)
 
 
 @kernel
@@ -57,10 +63,13 @@ def product(
                 part, parts, panels, items * entry[ROWS_AN_ITEM], tiles.tall.rows
             )
             row, stop = entry[FIRST_ROW] + rows[0], entry[FIRST_ROW] + rows[1]
-            row = _sweep(tiles.tall, method, walk, weights, stages, panel, region, row, stop)
-            if tiles.short.rows < tiles.tall.rows:
-                row = _sweep(tiles.short, method, walk, weights, stages, panel, region, row, stop)
-            _sweep(tiles.single, method, walk, weights, stages, panel, region, row, stop)
+            # A tile with rows to spare is faster than several smaller ones, which wait on their sums.
+            has_short = tiles.short.rows < tiles.tall.rows
+            place, left_over = (panel, region, stop), tiles.short.rows if has_short else 1
+            row = _sweep(tiles.tall, method, walk, weights, stages, place, row, left_over)
+            if has_short:
+                row = _sweep(tiles.short, method, walk, weights, stages, place, row, 1)
+            _sweep(tiles.single, method, walk, weights, stages, place, row, 0)
 
 
 @routine
@@ -70,14 +79,15 @@ def _sweep(
     walk: Walk,
     weights: Panels,
     stages: tuple[Stage, ...],
-    panel: int,
-    region: int,
+    place: tuple[int, int, int],
     row: int,
-    stop: int,
+    left_over: int,
 ) -> int:
+    """Tiles from `row` on, until at most `left_over` rows remain."""
+    panel, region, stop = place
     strip, entry = weights.panel(shape, panel), walk.regions.row(region)
-    while row + shape.rows <= stop:
-        inputs, sums = walk.inputs(shape, row, panel), method.start(shape)
+    while stop - row > left_over:
+        inputs, sums = walk.inputs(shape, row, stop, panel), method.start(shape)
         for index in range(entry[FIRST_RUN], entry[LAST_RUN]):
             run = walk.runs.row(index)
             at, packed = run[RUN_OFFSET], strip.row(run[FIRST_STEP])
@@ -86,6 +96,6 @@ def _sweep(
                 at, packed = at + method.operand_a_step, packed + strip.stride
             sums = method.settle(shape, sums)
         column = panel * shape.columns
-        finish(stages, method.total(shape, sums), walk.outputs(shape, row), column, region)
+        finish(stages, method.total(shape, sums), walk.outputs(shape, row, stop), column, region)
         row += shape.rows
     return row

@@ -6,14 +6,9 @@ from xornet.kernels.functions import exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.simd import maximum, row_max, row_sum, where
-from xornet.kernels.jit.staging import routine, traced
+from xornet.kernels.jit.staging import routine
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
-
-
-@traced
-def _logits(shape: Shape, z: Matrix, row: int, column: int, columns: int) -> Tile:
-    return where(shape.column_numbers(column) < columns, z.load(shape, row, column), -math.inf)
 
 
 @routine
@@ -21,12 +16,16 @@ def exponentiate(
     shape: Shape, z: Matrix, outputs: Matrix, row: int, columns: int
 ) -> tuple[Tile, Tile]:
     """Store exp(z − peak) for a tile's rows, and return each row's peak and total."""
-    peak = _logits(shape, z, row, 0, columns)
-    for column in range(shape.columns, columns, shape.columns):
-        peak = maximum(_logits(shape, z, row, column, columns), peak)
-    peak, total = row_max(peak), shape.full(0)
-    for column in range(0, columns, shape.columns):
-        powers = exp(_logits(shape, z, row, column, columns) - peak)
+    last = (columns - 1) // shape.columns * shape.columns
+    tail = where(shape.column_numbers(last) < columns, z.load(shape, row, last), -math.inf)
+    peak = tail
+    for column in range(0, last, shape.columns):
+        peak = maximum(z.load(shape, row, column), peak)
+    peak = row_max(peak)
+    total = exp(tail - peak)
+    outputs.store(total, row, last)
+    for column in range(0, last, shape.columns):
+        powers = exp(z.load(shape, row, column) - peak)
         outputs.store(powers, row, column)
         total += powers
     return peak, row_sum(total)
@@ -46,8 +45,9 @@ def softmax(
     start, stop = share(part, parts, rows, shape.rows)
     for row in range(start, stop, shape.rows):
         peak, total = exponentiate(shape, z, outputs, row, columns)
+        inverse, log_total = 1.0 / total, log(total)
         for column in range(0, columns, shape.columns):
             if as_log:
-                outputs.store(z.load(shape, row, column) - peak - log(total), row, column)
+                outputs.store(z.load(shape, row, column) - peak - log_total, row, column)
             else:
-                outputs.store(outputs.load(shape, row, column) / total, row, column)
+                outputs.store(outputs.load(shape, row, column) * inverse, row, column)

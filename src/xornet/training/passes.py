@@ -14,6 +14,7 @@ from xornet.kernels.jit.calls import Variable
 from xornet.kernels.jit.memory import Transposed, allocate, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Step
 from xornet.kernels.matmul import (
+    STRETCH,
     Activate,
     Differentiate,
     Tiling,
@@ -172,7 +173,13 @@ class Passes:
                 steps.append(Step(call, self._cost(plan.outputs, 100)))
             else:
                 call = multiply(
-                    layer.tiles, *factors, sink, self._rows, plan.inputs + 1 - first, layer.panels
+                    layer.tiles,
+                    *factors,
+                    sink,
+                    self._rows,
+                    plan.inputs + 1 - first,
+                    layer.panels,
+                    None,
                 )
                 steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
             if plan.is_normalised:
@@ -246,6 +253,7 @@ class Passes:
                         self._rows,
                         inputs + 1,
                         layer.panels,
+                        None,
                     )
                 )
             )
@@ -301,8 +309,9 @@ class Passes:
                 )
                 steps.append(Step(call, 2 * weights.size))
                 continue
+            carry = allocate(weights.shape, self._dtype) if self._batch_size > 2 * STRETCH else None
             call = multiply(
-                layer.tiles, inputs, layer.deltas, descend, count, self._rows, layer.panels
+                layer.tiles, inputs, layer.deltas, descend, count, self._rows, layer.panels, carry
             )
             steps.append(Step(call, self._cost(plan.outputs, count * (1 + 20 / self._batch_size))))
         return steps
@@ -321,7 +330,9 @@ class Passes:
             sink = Differentiate(
                 below.plan.activation, self._activations[index][:, 1:], below.deltas
             )
-        call = multiply(below.tiles, layer.deltas, flipped, sink, self._rows, outputs, below.panels)
+        call = multiply(
+            below.tiles, layer.deltas, flipped, sink, self._rows, outputs, below.panels, None
+        )
         steps = [Step(flip, flipped.size // 2), Step(call, self._cost(inputs, outputs + 4))]
         if self._rates[index]:
             steps.append(self._drop(index, below.deltas, below.deltas))

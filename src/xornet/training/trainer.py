@@ -126,22 +126,14 @@ class Trainer:
 
     def calibrate(self) -> None:
         """Measure batch norm's statistics for the present weights, without dropout."""
-        if (
-            not self._is_calibrated
-            and self.has_stepped
-            and self.state.architecture.precision != "float"
-        ):
-            batches = min(
-                max(_CALIBRATION_ROWS // self.batch_size, 1),
-                len(self.examples.rows) // self.batch_size,
-            )
-            # The training order is shuffled, so its first rows are a fair sample.
+        is_binary = self.state.architecture.precision != "float"
+        if is_binary and self.has_stepped and not self._is_calibrated:
+            rows, size = self.examples.rows, self.batch_size
+            count = min(max(_CALIBRATION_ROWS // size, 1), len(rows) // size) * size or len(rows)
+            # Rows often come sorted by class, and each batch must be a fair sample.
+            sample = np.random.default_rng(0).choice(rows, count, replace=False)
             self._prepare()
-            self._sweep(
-                self._calibration,
-                self.examples,
-                self._order[: batches * self.batch_size + LOOK_AHEAD],
-            )
+            self._sweep(self._calibration, self.examples, _with_look_ahead(sample))
         self._is_calibrated = True
 
     @cached_property
