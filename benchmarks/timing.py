@@ -43,8 +43,9 @@ def race(contenders, rounds=7, burst=0.1, rest=0.0):
         for name, function in contenders.items():
             time.sleep(rest)
             start = time.perf_counter()
-            function()
-            calls = range(max(int(burst / (time.perf_counter() - start)), 1))
+            if burst:
+                function()
+            calls = range(max(int(burst / (time.perf_counter() - start + 1e-9)), 1))
             start = time.perf_counter()
             for _ in calls:
                 function()

@@ -140,3 +140,11 @@ def test_large_offsets_in_inputs_and_targets_cost_nothing(tmp_path, precision):
     np.savez(tmp_path / "d.npz", x=raw_x, y=raw_y)
     errors = xornet.train(tmp_path / "d.npz", precision=precision).predict(raw_x) - raw_y
     assert np.sqrt(np.mean(errors**2)) < 0.15 * raw_y.std()
+
+
+def test_the_digits_are_scikit_learns():
+    from sklearn.datasets import load_digits
+
+    digits, test = load_digits(), open_for_training("digits").test
+    np.testing.assert_array_equal(test.x, digits.images[4::5])
+    np.testing.assert_array_equal(test.y, digits.target[4::5])

@@ -1,5 +1,7 @@
 """The command. It is the only part of xornet that prints, and it imports NumPy only to do work."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -41,6 +43,9 @@ class _Remarks(logging.Handler):
 
 
 def main() -> None:
+    # Libraries make many objects and little garbage. Looking for it costs a short run a fifth.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Windows gives a redirected stream a code page that lacks the signs in formulas and tables.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):

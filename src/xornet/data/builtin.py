@@ -1,6 +1,8 @@
 """The built-in sets. Each is the same on every machine, and so are its test rows."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +51,15 @@ def points_on(
     return np.column_stack([points.real, points.imag]) + random.normal(0, noise, (count, 2)), y
 
 
+def _digits() -> tuple[Array, Array]:
+    """From scikit-learn's file, as importing scikit-learn takes longer than training on it."""
+    package = find_spec("sklearn")
+    assert package and package.origin
+    path = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
+    rows = np.loadtxt(path, np.uint8, delimiter=",")
+    return rows[:, :-1].reshape(-1, 8, 8), rows[:, -1].astype(np.int64)
+
+
 def builtin(name: str) -> Dataset:
     if name in GATES:
         y = np.array(GATES[name])
@@ -56,16 +67,11 @@ def builtin(name: str) -> Dataset:
         return Dataset(name, all_rows(inputs), y, None, True, ("A", "B")[:inputs], (name,))
     names: tuple[str, ...] = ()
     if name == "digits":
-        from sklearn.datasets import load_digits
-
-        digits = load_digits()
-        x, y = digits.images.astype(np.uint8), digits.target
+        x, y = _digits()
     else:
         # The legacy generator is the one whose numbers NumPy promises never to change.
-        (x, y), names = (
-            points_on(name, _POINTS, CURVES[name][1], np.random.RandomState(0)),
-            ("x", "y"),
-        )
+        x, y = points_on(name, _POINTS, CURVES[name][1], np.random.RandomState(0))
+        names = "x", "y"
     is_test = np.arange(len(x)) % 5 == 4
     test = Dataset(name, x[is_test], y[is_test], input_names=names)
     return Dataset(name, x[~is_test], y[~is_test], test, input_names=names)
