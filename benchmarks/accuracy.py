@@ -28,10 +28,8 @@ CASES = [
 
 def measure(data, options, model):
     start = time.perf_counter()
-    peak, seconds = (
-        peak_mib("train", data, *options.split(), "-o", model),
-        time.perf_counter() - start,
-    )
+    peak = peak_mib("train", data, *options.split(), "-o", model)
+    seconds = time.perf_counter() - start
     scores = subprocess.check_output(
         [sys.executable, "-m", "xornet", "eval", model, data, "--json"]
     )

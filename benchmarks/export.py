@@ -46,11 +46,9 @@ def ours(model, header, x):
 def main(folder):
     print_setting("onnxruntime", "emlearn")
     print_header("Model", "C export µs", "Peer", "Peer µs", "Ratio")
-    random, path, targets = (
-        np.random.default_rng(0),
-        SHARED / "models" / "cnv_w1a1_cifar10.onnx",
-        [],
-    )
+    random = np.random.default_rng(0)
+    path = SHARED / "models" / "cnv_w1a1_cifar10.onnx"
+    targets = []
 
     def compare(name, export, peer_name, peer, peer_repeats, target):
         np.testing.assert_allclose(export(), peer(), atol=1e-4)
@@ -69,10 +67,8 @@ def main(folder):
         2,
     )
     for inputs, *hidden, outputs in (4, 8, 3), (16, 100, 26), (64, 30, 17, 10), (784, 128, 10):
-        name, x = (
-            "-".join(map(str, (inputs, *hidden, outputs))),
-            random.standard_normal((200, inputs), np.float32),
-        )
+        name = "-".join(map(str, (inputs, *hidden, outputs)))
+        x = random.standard_normal((200, inputs), np.float32)
         kinds = xornet.MLPClassifier, MLPClassifier
         mine, other = (
             kind(hidden, max_iter=1, random_state=0).fit(x, np.arange(200) % outputs)

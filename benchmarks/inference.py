@@ -43,10 +43,8 @@ def main():
     for sizes, precision, rows, threads, target in CASES:
         x = np.random.default_rng(0).random((rows, sizes[0]), np.float32)
         plain, model = network(sizes, "float"), network(sizes, precision).model
-        peer, model.threads = (
-            peers.run_onnxruntime(peers.as_onnx(plain.model.graph), x, threads),
-            threads,
-        )
+        peer = peers.run_onnxruntime(peers.as_onnx(plain.model.graph), x, threads)
+        model.threads = threads
         np.testing.assert_allclose(peer(), plain.predict(x), atol=1e-5)
         assert np.isclose(model.run(x), model.graph.forward(x), atol=1e-5).all(axis=1).mean() > 0.95
         # Idle threads of both sides spin for a while, and must not run into the other's burst.

@@ -43,10 +43,8 @@ def main():
     print_header("Instance", "Network, % over", "Polished, % over", "Seconds")
     results = []
     for name, optimum in OPTIMA.items():
-        start, tour = (
-            time.perf_counter(),
-            solve_tsp(read_cities(SHARED / "tsp" / f"{name}.tsp").distances),
-        )
+        start = time.perf_counter()
+        tour = solve_tsp(read_cities(SHARED / "tsp" / f"{name}.tsp").distances)
         gaps = (100 * (length / optimum - 1) for length in (tour.network_length, tour.length))
         results.append((*gaps, time.perf_counter() - start))
         print_row(name, *results[-1])

@@ -74,11 +74,9 @@ def test_a_step_worked_by_hand(command):
 def test_a_step_agrees_with_autograd(activation, output, loss):
     net = NeuralNetwork([3, 5, 4, 2], activation, output=output, seed=1, dtype="float64")
     step = explain_step(net, [0.3, -1, 2], [0, 1], 0.1, loss)
-    thetas, zs, a = (
-        [torch.tensor(matrix, requires_grad=True) for matrix in net.weights],
-        [],
-        torch.tensor([0.3, -1, 2], dtype=float),
-    )
+    thetas = [torch.tensor(matrix, requires_grad=True) for matrix in net.weights]
+    zs = []
+    a = torch.tensor([0.3, -1, 2], dtype=float)
     for theta in thetas:
         zs.append(theta[0] + a @ theta[1:])
         a = getattr(torch, activation)(zs[-1])

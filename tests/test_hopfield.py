@@ -22,10 +22,8 @@ OPTIMA = {
 def test_a_memory_restores_a_damaged_pattern_by_lowering_the_energy():
     random = np.random.default_rng(0)
     patterns = random.choice([-1, 1], (5, 10, 10))
-    memory, cue = (
-        HopfieldMemory(100).store(patterns),
-        patterns[2] * random.choice([1, -1], (10, 10), p=[0.85, 0.15]),
-    )
+    memory = HopfieldMemory(100).store(patterns)
+    cue = patterns[2] * random.choice([1, -1], (10, 10), p=[0.85, 0.15])
     np.testing.assert_array_equal(memory.recall(cue), patterns[2])
     assert memory.energy(patterns[2]) < memory.energy(cue)
     assert HopfieldMemory(2).store([1, -1]).energy([1, -1]) == -0.5
@@ -54,10 +52,8 @@ def test_tsplib_tours_are_valid_and_near_the_optimum(command):
     gaps = []
     for name, optimum in OPTIMA.items():
         path = SHARED / "tsp" / f"{name}.tsp"
-        result, distances = (
-            json.loads(command("tsp", path, "--json").out),
-            read_cities(path).distances,
-        )
+        result = json.loads(command("tsp", path, "--json").out)
+        distances = read_cities(path).distances
         assert sorted(result["tour"]) == list(range(1, len(distances) + 1))
         assert (
             optimum

@@ -335,10 +335,8 @@ def test_the_qonnx_zoo_model(command):
 
 @needs_shared
 def test_the_cifar_model_agrees_with_onnx_runtime_also_when_saved(command, tmp_path):
-    path, data = (
-        SHARED / "models" / "cnv_w1a1_cifar10.onnx",
-        SHARED / "images" / "cifar10_test_first1000.npz",
-    )
+    path = SHARED / "models" / "cnv_w1a1_cifar10.onnx"
+    data = SHARED / "images" / "cifar10_test_first1000.npz"
     with np.load(data) as arrays:
         pixels, labels = arrays["x"].transpose(0, 3, 1, 2), arrays["y"]
     x = np.ascontiguousarray(

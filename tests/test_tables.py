@@ -124,10 +124,8 @@ def test_standard_input_serves_both_commands(command, monkeypatch):
 
 def test_large_offsets_cost_nothing():
     x = np.random.default_rng(0).uniform(-1, 1, 500)
-    small, large = (
-        pd.DataFrame({"x": x, "y": x**2}),
-        pd.DataFrame({"x": 1.7e9 + 50 * x, "y": 200_000 + 1000 * x**2}),
-    )
+    small = pd.DataFrame({"x": x, "y": x**2})
+    large = pd.DataFrame({"x": 1.7e9 + 50 * x, "y": 200_000 + 1000 * x**2})
     errors = [
         (xornet.train(frame, "y", verbose=False).predict(frame) - frame["y"]).std()
         / frame["y"].std()

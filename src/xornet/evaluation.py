@@ -48,7 +48,8 @@ class Tally:
         if not self._is_regression:
             return {"rows": self._rows, "accuracy": self._right / self._rows}
         mean, square = self._moments / self._rows
-        squares, spread = self._squares / self._rows, float((square - mean**2).mean())
+        squares = self._squares / self._rows
+        spread = float((square - mean**2).mean())
         return {
             "rows": self._rows,
             "rmse": squares**0.5,
@@ -65,12 +66,16 @@ def describe(scores: Scores) -> str:
 
 
 def score(model: Model, x: Array, y: Array, cares: Array | None = None) -> Scores:
-    task, labels, predicted = model.interface.task, model.interface.labels, model.answer(x)
+    task = model.interface.task
+    labels = model.interface.labels
+    predicted = model.answer(x)
     if task == "classification":
         y = plain_targets(y)
         if (y.dtype.kind == "U") != (predicted.dtype.kind == "U"):
             # A folder named 7 holds the class 7.
-            y, predicted, labels = y.astype(str), predicted.astype(str), tuple(map(str, labels))
+            y = y.astype(str)
+            predicted = predicted.astype(str)
+            labels = tuple(map(str, labels))
     else:
         check_finite(as_numbers(y, "y"), "y")
     found = [] if task == "regression" else np.unique(y).tolist()
@@ -89,7 +94,9 @@ def score(model: Model, x: Array, y: Array, cares: Array | None = None) -> Score
 
 def score_table(model: Model, data: Any, hints: Any) -> Scores:
     """Rows with no target are passed over. A label that the model lacks counts as wrong."""
-    tally, labels, is_any_known = Tally(model.interface), model.interface.labels, False
+    tally = Tally(model.interface)
+    labels = model.interface.labels
+    is_any_known = False
     for x, y in model.read(data, hints, with_target=True):
         assert y is not None
         has_target = ~np.isnan(y).any(axis=1)

@@ -53,7 +53,8 @@ class Model:
 
     @threads.setter
     def threads(self, threads: int | None) -> None:
-        self._threads, self._chosen_threads = thread_count(threads), threads
+        self._threads = thread_count(threads)
+        self._chosen_threads = threads
 
     def run(self, x: ArrayLike, *, threads: int | None = None) -> Array:
         """The graph's output for a batch of rows, as a new array.

@@ -254,11 +254,13 @@ class NeuralNetwork:
     def diagnose(self, X: ArrayLike, y: ArrayLike) -> list[Finding]:
         """Why the network gets these rows wrong, and what to do; nothing if it has learned them."""
         _, examples = self._examples(X, y, None)
-        architecture, state = self._architecture, State(self._architecture, "sgd")
+        architecture = self._architecture
+        state = State(self._architecture, "sgd")
         state.load(self._parameters)
         trained_with = self.history.settings or Settings()
         settings = Settings(loss=trained_with.loss, threads=self.threads)
-        settings, rows = settings.completed(architecture, examples), examples.sample(4096)
+        settings = settings.completed(architecture, examples)
+        rows = examples.sample(4096)
         case = Case(architecture, self._parameters, examples, rows, self.history)
         baseline = examples.baseline_loss(rows, architecture.output, settings.loss)
         return diagnose(

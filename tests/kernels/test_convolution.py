@@ -48,10 +48,8 @@ def check(graph, random, rows=3, wall=np.array, **tolerance):
 def test_any_window_padding_and_channel_count_is_exact(kind, walled):
     random = np.random.default_rng(0)
     for inputs in [1, 2, 3, 8, 16, 17, 32, 33, 63, 64, 65, 96, 128, 130] * 3:
-        outputs, pad_value = (
-            int(random.choice([1, 33, 63, 65, 72, 96])),
-            float(random.integers(-1, 2)),
-        )
+        outputs = int(random.choice([1, 33, 63, 65, 72, 96]))
+        pad_value = float(random.integers(-1, 2))
         layer = conv(
             random, inputs, outputs, random_window(random), kind != "float", pad_value=pad_value
         )

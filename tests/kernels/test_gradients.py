@@ -38,11 +38,9 @@ def finite_differences(net, measure, layer, step=1e-6):
 @pytest.mark.parametrize(("output", "loss"), HEADS)
 def test_gradients_match_finite_differences(activation, output, loss):
     random = np.random.default_rng(0)
-    x, y, weights = (
-        random.normal(size=(7, 3)),
-        random.dirichlet([1, 1, 1], 7),
-        random.uniform(size=7),
-    )
+    x = random.normal(size=(7, 3))
+    y = random.dirichlet([1, 1, 1], 7)
+    weights = random.uniform(size=7)
     net = NeuralNetwork([3, 5, 4, 3], activation, output=output, seed=1, dtype="float64")
     value, gradients = net.gradients(x, y, loss=loss, sample_weight=weights)
     assert value == pytest.approx(stated_loss(net, x, y, loss, weights), rel=1e-12)

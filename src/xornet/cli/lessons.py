@@ -64,7 +64,8 @@ def step(
         _, inputs, targets = _open(data)
         if row > len(inputs):
             raise DataError(f"{data} has {len(inputs)} rows, so there is no row {row}.")
-        x, y = inputs[row - 1] if x is None else x, targets[row - 1] if y is None else y
+        x = inputs[row - 1] if x is None else x
+        y = targets[row - 1] if y is None else y
     if weights and hidden is None:
         hidden = [len(matrix) - 1 for matrix in weights[1:]]
     low, high = min(y, default=0), max(y, default=0)

@@ -63,7 +63,8 @@ def read_idx(path: Path) -> Array:
             zeros, code, axes = struct.unpack(">HBB", file.read(4))
             if zeros or code not in _TYPES or not 1 <= axes <= 4:
                 raise DataError(f"{path} is not an IDX file.")
-            shape, dtype = struct.unpack(f">{axes}I", file.read(4 * axes)), np.dtype(_TYPES[code])
+            shape = struct.unpack(f">{axes}I", file.read(4 * axes))
+            dtype = np.dtype(_TYPES[code])
             check_bytes(path, math.prod(length or 1 for length in shape) * dtype.itemsize)
             size, content = math.prod(shape) * dtype.itemsize, bytearray()
             while block := file.read(min(_BLOCK, size + 1 - len(content))):

@@ -52,7 +52,8 @@ class Buffers:
 
     def new_reals(self, value: int, width: int) -> Array:
         """Takes the most recently used buffer that fits, as it is likeliest to be in the cache."""
-        an_item, columns = pixels(self.graph.sizes[value]), round_up(width, self.strip.columns)
+        an_item = pixels(self.graph.sizes[value])
+        columns = round_up(width, self.strip.columns)
         size = self.capacity * an_item * columns
         fits = [at for at, spare in enumerate(self._spare) if spare.size >= size]
         self._owned[value] = (
@@ -80,7 +81,8 @@ class Buffers:
         if value:
             return self.reals[value]
         if self._flat_input is None:
-            columns, scaling = math.prod(self.graph.input_size), self.graph.scaling
+            columns = math.prod(self.graph.input_size)
+            scaling = self.graph.scaling
             table = scaling and padded(
                 scaling.table(columns), round_up(columns, self.vector.lanes), np.float64
             )
@@ -115,7 +117,8 @@ class Buffers:
         if is_planar(picks) and is_dense:
             # Only the caller's own values can be at fault.
             return self._from_planes(items, size, np.zeros(1, np.int64))
-        target, counts = self.rows(an_item, channels, self.dtype), (self.count(), an_item, channels)
+        target = self.rows(an_item, channels, self.dtype)
+        counts = (self.count(), an_item, channels)
         picks = np.arange(math.prod(size)).reshape(an_item, -1) if picks is None else picks
         offsets = (
             picks // stored_size[0] * (source.strides[0] // source.itemsize)
@@ -132,7 +135,8 @@ class Buffers:
         # With no gaps between pixels, a convolution reads a line of its window as one run.
         target = self.rows(an_item, channels, self.dtype)
         if channels <= layout.FEW_PLANES:
-            move, shape = layout.from_few_planes, tile_shape(self.dtype, channels)
+            move = layout.from_few_planes
+            shape = tile_shape(self.dtype, channels)
         else:
             move, shape = layout.from_planes, self.square
         call = move(shape, items, target, self.count(), an_item, channels, fault)
@@ -140,7 +144,8 @@ class Buffers:
         return target
 
     def pack_signs(self, signs: Array, an_item: int, channels: int) -> Array:
-        width, bits = round_up(channels, self.strip.columns), self.new_bits(an_item, channels)
+        width = round_up(channels, self.strip.columns)
+        bits = self.new_bits(an_item, channels)
         levels = padded(np.zeros((1, channels)), width, self.dtype, np.nan)
         self.pointwise(
             signs,
@@ -164,14 +169,16 @@ class Buffers:
 
     def store_output(self) -> None:
         last = len(self.graph.nodes)
-        size, target = self.graph.sizes[last], Variable(self.piece, batches.OUTPUTS, self.dtype)
+        size = self.graph.sizes[last]
+        target = Variable(self.piece, batches.OUTPUTS, self.dtype)
         origin, stored_size, picks = origin_of(self.graph, last)
         wanted = by_pixel(np.arange(math.prod(size)).reshape(size))
         if picks is not None and np.array_equal(picks, wanted):
             # The output's order is the origin's, pixel by pixel: as for a channels-last graph.
             source, size, is_in_order = self.stored(origin), stored_size, True
         else:
-            source, is_in_order = self.get(last), pixels(size) == 1 or size[0] == 1
+            source = self.get(last)
+            is_in_order = pixels(size) == 1 or size[0] == 1
         if is_in_order:
             call = store_rows(self.vector, source, target, 0, self.count(pixels(size)), size[0])
         else:

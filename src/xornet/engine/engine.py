@@ -35,7 +35,8 @@ class _Runner:
         table = np.array([[address_of(w.program.table), address_of(w.piece)] for w in workspaces])
         pieces = batches.run_pieces(self._job, table, capacity, *row_bytes)
         self._call = batches.run_arrays(self._job, pieces, len(workspaces), min(capacity, 12))
-        self.function, self.frame = self._call.taking_arrays(), self._call.address
+        self.function = self._call.taking_arrays()
+        self.frame = self._call.address
         self.row_cost = workspaces[0].program.cost + 1
 
     def run(self, x: Array, outputs: Array) -> int:
@@ -50,7 +51,8 @@ class Engine:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._packed = plan(graph)
-        self._dtype, self._output_size = np.dtype(graph.dtype), graph.sizes[-1]
+        self._dtype = np.dtype(graph.dtype)
+        self._output_size = graph.sizes[-1]
         # Stores into image planes are much faster if they do not straddle cache lines.
         self._new_array: Callable[..., Array] = (
             np.empty if len(self._output_size) == 1 else allocate_unset

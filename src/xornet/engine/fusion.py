@@ -27,10 +27,8 @@ class Fusion:
         for value in range(len(self._graph.nodes), 0, -1):
             layer, sources = self._graph.node(value)
             if value in packed:
-                takes_bits, sources = (
-                    packed[value].is_xnor and packed[value].groups == 1,
-                    (packed[value].source,),
-                )
+                takes_bits = packed[value].is_xnor and packed[value].groups == 1
+                sources = (packed[value].source,)
             elif isinstance(layer, Rearrangement) and not (
                 self.wants_bits[value] or self.wants_reals[value]
             ):

@@ -32,7 +32,9 @@ class Packed:
             # Reading the input where it lies only takes the weights in another order.
             origin, stored, self._picks = origin_of(graph, self.source)
             self.source, self.size = origin, as_image(stored)
-            self.window, self.groups, self._pad_value = Window(self.size[1:]), 1, 0.0
+            self.window = Window(self.size[1:])
+            self.groups = 1
+            self._pad_value = 0.0
         self.is_depthwise = self.groups == self.size[0] == self.outputs > 1
         self.groups = 1 if self.is_depthwise else self.groups
         self.channels = 1 if self.is_depthwise else self.size[0] // self.groups
@@ -58,7 +60,8 @@ class Packed:
             self.read = lines, (line_bits, self.size[1], window.output_sides(self.size)[1])
 
     def _choose(self, graph: Graph, value: int) -> tuple[methods.Method, str]:
-        dtype, outputs = np.dtype(graph.dtype), self.outputs // self.groups
+        dtype = np.dtype(graph.dtype)
+        outputs = self.outputs // self.groups
         plain = methods.float_method(dtype, outputs)
         if any(self.window.pads):
             regions = Geometry(self.window, self.size).regions

@@ -84,7 +84,8 @@ class Workspace:
         if isinstance(layer, structure.Slice):
             buffers.reals[value] = sources[0][:, layer.start : layer.stop]
         elif isinstance(layer, structure.Take):
-            picks, target = layer.indices.astype(np.int64)[None], buffers.new_reals(value, size[0])
+            picks = layer.indices.astype(np.int64)[None]
+            target = buffers.new_reals(value, size[0])
             buffers.add(
                 layout.gather(sources[0], picks, target, buffers.count(), 1, size[0]), 2 * size[0]
             )
@@ -96,7 +97,8 @@ class Workspace:
             buffers.add(call, pixels(size) * (40 + 2 * size[0]))
         else:
             # Each piece of a concatenation may overshoot, and the next one writes over that.
-            target, start = buffers.new_reals(value, size[0] + buffers.strip.columns), 0
+            target = buffers.new_reals(value, size[0] + buffers.strip.columns)
+            start = 0
             for source, values in zip(inputs, sources, strict=True):
                 channels = self._graph.sizes[source][0]
                 buffers.pointwise(values, [stages.Store(target[:, start:])], pixels(size), channels)
@@ -105,14 +107,13 @@ class Workspace:
     def _pool(self, value: int, layer: spatial.Pool, source: int) -> None:
         buffers, fusion, size = self._buffers, self._fusion, self._graph.sizes[source]
         margins = layer.counted_pads if isinstance(layer, spatial.AveragePool) else (0, 0, 0, 0)
-        geometry, an_item = (
-            Geometry(layer.window, size, None, margins),
-            pixels(self._graph.sizes[value]),
-        )
+        geometry = Geometry(layer.window, size, None, margins)
+        an_item = pixels(self._graph.sizes[value])
         fused: list[Stage] = []
         if fusion.works_on_bits(value):
             method: Method = channelwise.ANY_BIT
-            operand, width = buffers.get_bits(source).view(np.int32), round_up(size[0], 64) // 32
+            operand = buffers.get_bits(source).view(np.int32)
+            width = round_up(size[0], 64) // 32
             reader = self._graph.readers[value][0]
             if isinstance(flips := self._graph.layer(reader), layers.Threshold):
                 fused.append(stages.FlipBits(packed_flips(flips.flip, 32 * width).view(np.int32)))
@@ -124,7 +125,8 @@ class Workspace:
                 channelwise.Sum if isinstance(layer, spatial.AveragePool) else channelwise.Maximum
             )
             method = channelwise.channelwise_method(kind, buffers.dtype, size[0])
-            operand, width = buffers.get(source), round_up(size[0], method.tiles.tall.columns)
+            operand = buffers.get(source)
+            width = round_up(size[0], method.tiles.tall.columns)
             if isinstance(layer, spatial.AveragePool):
                 fused.append(
                     stages.Scale(
@@ -141,12 +143,11 @@ class Workspace:
 
     def _weighted(self, value: int, packed: Packed) -> None:
         buffers, fusion, method = self._buffers, self._fusion, packed.method
-        an_item, columns = pixels(self._graph.sizes[value]), method.tiles.tall.columns
-        width, outputs, bias = (
-            len(packed.panels[0]) * columns,
-            packed.outputs // packed.groups,
-            packed.layer.bias,
-        )
+        an_item = pixels(self._graph.sizes[value])
+        columns = method.tiles.tall.columns
+        width = len(packed.panels[0]) * columns
+        outputs = packed.outputs // packed.groups
+        bias = packed.layer.bias
         # Groups write their sums side by side, each over the overshoot of the one before.
         sums = (
             buffers.rows(an_item, packed.outputs + width, buffers.dtype)
@@ -154,7 +155,8 @@ class Workspace:
             else None
         )
         for group, panels in enumerate(packed.panels):
-            operand, steps = self._operand(packed, group), method.steps(packed.operand_channels)
+            operand = self._operand(packed, group)
+            steps = method.steps(packed.operand_channels)
             walk = packed.geometry.walk(
                 method, operand, steps, buffers.capacity, columns * packed.is_depthwise
             )
@@ -183,7 +185,9 @@ class Workspace:
             )
 
     def _operand(self, packed: Packed, group: int) -> Array:
-        buffers, method, an_item = self._buffers, packed.method, pixels(packed.size)
+        buffers = self._buffers
+        method = packed.method
+        an_item = pixels(packed.size)
         if packed.is_xnor and packed.groups == 1:
             values = buffers.get_bits(packed.source)
         else:
@@ -195,7 +199,8 @@ class Workspace:
                 buffers.pack_signs(values, an_item, packed.channels) if packed.is_xnor else values
             )
         if packed.read:
-            values, an_item = self._widened(packed, values), pixels(packed.read[1])
+            values = self._widened(packed, values)
+            an_item = pixels(packed.read[1])
         if method.operand_type is None:
             return values
         steps = method.steps(packed.operand_channels)

@@ -233,7 +233,10 @@ class Perceptron(BaseEstimator):
         self._weights = Weights(State(architecture, "sgd"), interface, self.threads)
         self._weights.state.load(parameters)
         self._optimizer: Any = None
-        self.n_layers_, self.n_outputs_, self.n_iter_, self.t_ = len(sizes), examples.outputs, 0, 0
+        self.n_layers_ = len(sizes)
+        self.n_outputs_ = examples.outputs
+        self.n_iter_ = 0
+        self.t_ = 0
         self._no_improvement_count = 0
         self.__dict__.pop("loss_curve_", None)
 
@@ -337,10 +340,8 @@ class Perceptron(BaseEstimator):
             weights.trainer.use(examples)
         else:
             seed = int(check_random_state(random).randint(2**31)) + self.t_ if self.dropout else 0
-            weights.trainer, weights.trainer_key = (
-                Trainer(weights.state, examples, self._settings(batch_size), seed),
-                key,
-            )
+            weights.trainer = Trainer(weights.state, examples, self._settings(batch_size), seed)
+            weights.trainer_key = key
         return weights.trainer
 
     def _targets(

@@ -35,7 +35,8 @@ def minimise(mlp: Any, state: State, examples: Examples, settings: Settings) -> 
     """SciPy's L-BFGS, on the trainer's loss and gradient."""
     from scipy.optimize import minimize
 
-    trainer, (matrices, norms) = Trainer(state, examples, settings, 0), state.parameters()
+    trainer = Trainer(state, examples, settings, 0)
+    matrices, norms = state.parameters()
     ends = np.cumsum([matrix.size for matrix in matrices])
 
     def flat(arrays: list[Array]) -> Array:
@@ -77,7 +78,8 @@ class Descent:
         score: Scorer,
     ) -> bool:
         """Returns whether it stopped of itself. `random` may be a seed, to be used only if needed."""
-        rows, order = len(trainer.examples.rows), trainer.examples.rows.copy()
+        rows = len(trainer.examples.rows)
+        order = trainer.examples.rows.copy()
         # The order within a single batch changes nothing, unless the caller can see the generator.
         shuffles = mlp.shuffle and (
             rows > trainer.batch_size or isinstance(mlp.random_state, np.random.RandomState)
@@ -102,11 +104,9 @@ class Descent:
                 if not math.isfinite(losses[-1]) and validation is None:
                     check_weights(trainer.state)
                 mlp.loss_curve_ += losses
-                mlp.n_iter_, mlp.t_, mlp.loss_ = (
-                    mlp.n_iter_ + len(losses),
-                    mlp.t_ + rows * len(losses),
-                    losses[-1],
-                )
+                mlp.n_iter_ = mlp.n_iter_ + len(losses)
+                mlp.t_ = mlp.t_ + rows * len(losses)
+                mlp.loss_ = losses[-1]
                 _say(mlp, f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}" if mlp.verbose else "")
                 if validation is None:
                     _judge_losses(mlp, losses)

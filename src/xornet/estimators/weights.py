@@ -36,7 +36,8 @@ class Weights:
     def use_rule(self, rule: str) -> None:
         """Start a new optimiser."""
         parameters = self.state.parameters()
-        self.state, self.trainer = State(self.state.architecture, rule), None
+        self.state = State(self.state.architecture, rule)
+        self.trainer = None
         self.state.load(parameters)
 
     def lend(self) -> tuple[list[Array], list[Array]]:
@@ -59,7 +60,8 @@ class Weights:
         matrices = [np.vstack([bias, coefs]) for coefs, bias in zip(*self._lent, strict=True)]
         architecture = self.state.architecture
         self.state.write(Parameters(architecture.checked(matrices), self.state.parameters().norms))
-        self._as_lent, self._model = [np.array(part) for part in parts], None
+        self._as_lent = [np.array(part) for part in parts]
+        self._model = None
 
     def changed(self) -> None:
         self._lent, self._model, self._asked = None, None, 0

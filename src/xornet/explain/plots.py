@@ -31,7 +31,8 @@ def _model(net: Network) -> Model:
 
 
 def _rows(model: Model, X: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
-    x, y = as_rows(X, model.graph.input_size, "X", model.interface.image_shape), np.asarray(y)
+    x = as_rows(X, model.graph.input_size, "X", model.interface.image_shape)
+    y = np.asarray(y)
     if y.shape[:1] != x.shape[:1]:
         raise DataError(f"y has shape {y.shape}, but X has {len(x)} rows.")
     if y.ndim == 2:
@@ -81,7 +82,8 @@ def _grid_around(points: Array) -> tuple[Array, tuple[float, float, float, float
     margin = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1) * (
         0.3 if len(points) < 20 else 0.08
     )
-    (left, bottom), (right, top) = points.min(axis=0) - margin, points.max(axis=0) + margin
+    left, bottom = points.min(axis=0) - margin
+    right, top = points.max(axis=0) + margin
     grid = np.stack(
         np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID)), axis=-1
     )
@@ -120,12 +122,11 @@ def regions(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) ->
         raise SettingError(
             f"Decision regions need two inputs, and this model has {x.shape[1]}: plot its hidden space."
         )
-    ax, (grid, extent) = axes_or_new(ax), _grid_around(x.astype(float))
+    ax = axes_or_new(ax)
+    grid, extent = _grid_around(x.astype(float))
     if model.interface.task == "regression":
-        image, options = (
-            model.run(grid)[:, 0],
-            {"cmap": "cividis", "vmin": y.min(), "vmax": y.max()},
-        )
+        image = model.run(grid)[:, 0]
+        options = {"cmap": "cividis", "vmin": y.min(), "vmax": y.max()}
     else:
         chances = model.chances(grid)
         chances = (
@@ -133,12 +134,10 @@ def regions(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) ->
             if model.interface.task == "logic" and model.graph.sizes[-1][0] > 1
             else chances
         )
-        image, options = (
-            0.62
-            + 0.38
-            * (chances @ [to_rgb(COLOURS[at % 10]) for at in range(chances.shape[1])]).clip(0, 1),
-            {},
-        )
+        image = 0.62 + 0.38 * (
+            chances @ [to_rgb(COLOURS[at % 10]) for at in range(chances.shape[1])]
+        ).clip(0, 1)
+        options = {}
     ax.imshow(
         image.reshape(_GRID, _GRID, *image.shape[1:]),
         extent=extent,
@@ -171,13 +170,12 @@ def hidden_space(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None = Non
     if not (hidden := _hidden_values(model)):
         raise SettingError("This model has no hidden layer.")
     pieces = np.array_split(x, len(x) // 100 + 1)
-    a, ax = (
-        np.concatenate(
-            [model.graph.values(piece)[hidden[-1]].reshape(len(piece), -1) for piece in pieces]
-        ),
-        axes_or_new(ax),
+    a = np.concatenate(
+        [model.graph.values(piece)[hidden[-1]].reshape(len(piece), -1) for piece in pieces]
     )
-    points, name = plane_of(a), "hidden neuron" if a.shape[1] <= 2 else "principal component"
+    ax = axes_or_new(ax)
+    points = plane_of(a)
+    name = "hidden neuron" if a.shape[1] <= 2 else "principal component"
     _scatter(ax, model, points, y)
     grid, extent = _grid_around(points)
     output = model.graph.layer(hidden[-1] + 1)
@@ -211,7 +209,8 @@ def network(net: Network, ax: Axes | None = None) -> Axes:
             "Only a single dense network can be drawn: `show` lists the layers of this one."
         )
     sizes = [layers[0].weights.shape[0], *(layer.weights.shape[1] for layer in layers)]
-    tallest, is_small = min(max(sizes), _MOST_NEURONS), max(sizes) <= 4 and len(sizes) <= 4
+    tallest = min(max(sizes), _MOST_NEURONS)
+    is_small = max(sizes) <= 4 and len(sizes) <= 4
     heights = [((shown := min(size, _MOST_NEURONS)) - 1) / 2 - np.arange(shown) for size in sizes]
     for column, (layer, (left, right)) in enumerate(zip(layers, pairwise(heights), strict=True)):
         weights = layer.plain_weights()[: len(left), : len(right)].astype(float)
@@ -277,7 +276,8 @@ def network(net: Network, ax: Axes | None = None) -> Axes:
 
 
 def loss_curves(net: Network, ax: Axes | None = None) -> Axes:
-    points, ax = np.array(_model(net).interface.losses), axes_or_new(ax)
+    points = np.array(_model(net).interface.losses)
+    ax = axes_or_new(ax)
     if points.ndim != 2 or not points.size:
         raise SettingError("This model was not trained by xornet, so it has no loss curve.")
     for losses, label, colour, line in zip(
@@ -303,7 +303,8 @@ def loss_curves(net: Network, ax: Axes | None = None) -> Axes:
 
 def confusion_matrix(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
     model = _model(net)
-    labels, (x, y) = [str(label) for label in model.interface.labels], _rows(model, X, y)
+    labels = [str(label) for label in model.interface.labels]
+    x, y = _rows(model, X, y)
     if not 0 < len(labels) <= _MOST_CLASSES:
         raise SettingError(
             f"A confusion matrix needs a classifier with at most {_MOST_CLASSES} classes."
@@ -313,10 +314,8 @@ def confusion_matrix(net: Network, X: ArrayLike, y: ArrayLike, ax: Axes | None =
         y.astype(str) == str(label) if y.dtype.kind == "U" or isinstance(label, str) else y == label
         for label in model.interface.labels
     ]
-    counts, ax = (
-        np.array([np.bincount(answers[rows], minlength=len(labels)) for rows in truths]),
-        axes_or_new(ax),
-    )
+    counts = np.array([np.bincount(answers[rows], minlength=len(labels)) for rows in truths])
+    ax = axes_or_new(ax)
     ax.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts) if len(labels) <= 26 else ():
         colour = "white" if count > counts.max() / 2 else INK

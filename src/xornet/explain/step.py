@@ -91,18 +91,18 @@ def explain_step(
     settings = Settings(1, 1, "sgd", learning_rate, loss, threads=1).completed(
         architecture, examples
     )
-    parameters, rates = Parameters(weights, [None] * len(weights)), np.array([learning_rate], float)
+    parameters = Parameters(weights, [None] * len(weights))
+    rates = np.array([learning_rate], float)
 
     def stepped(rule: str) -> tuple[Trainer, float]:
         trainer = Trainer(State(architecture, rule), examples, settings, seed=0)
         trainer.state.load(parameters)
         return trainer, float(trainer.train(rates)[0])
 
-    (looking, error), (moving, _) = stepped("gradient"), stepped("sgd")
-    values, gradients = (
-        [[array[0].copy() for array in layer] for layer in looking.last_batch()],
-        looking.state.parameters(1).weights,
-    )
+    looking, error = stepped("gradient")
+    moving, _ = stepped("sgd")
+    values = [[array[0].copy() for array in layer] for layer in looking.last_batch()]
+    gradients = looking.state.parameters(1).weights
     slopes = [
         _finite_differences(looking, parameters, matrix) if check else None for matrix in weights
     ]

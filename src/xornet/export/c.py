@@ -30,7 +30,8 @@ _TYPES = {
 
 def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> str:
     input_type = "uint8" if interface.has_byte_pixels else "float64" if graph.scaling else "float32"
-    lowering, columns = Lowering(graph, input_type), cell_columns(interface)
+    lowering = Lowering(graph, input_type)
+    columns = cell_columns(interface)
     places, sizes = _placed(lowering)
     constants = Constants(_array, _record, "NULL")
 
@@ -65,10 +66,8 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     )
     body += _answers(graph, interface, api) + (_encoder(columns, api) if columns else "")
     program = _program(interface, bool(columns))
-    parts, program_parts = (
-        runtime_parts("runtime.c", body),
-        runtime_parts("runtime.c", body + program),
-    )
+    parts = runtime_parts("runtime.c", body)
+    program_parts = runtime_parts("runtime.c", body + program)
     only_program = "".join(
         f"{part}\n\n\n" for part in program_parts.split("\n\n\n") if part not in parts
     )

@@ -93,7 +93,8 @@ class Lowering:
     """`input_type` is "uint8", "float32" or "float64"."""
 
     def __init__(self, graph: Graph, input_type: str) -> None:
-        self._graph, self._input_type = (graph := as_float32(graph)), input_type
+        self._graph = (graph := as_float32(graph))
+        self._input_type = input_type
         self.ops: list[Op] = []
         self.input = Buffer(math.prod(graph.input_size))
         self._reals: dict[int, Buffer] = {}
@@ -203,7 +204,8 @@ class Lowering:
     def _on_reals(
         self, layer: layers.Layer, size: Size, inputs: tuple[int, ...]
     ) -> tuple[Any, ...]:
-        shape, before = (pixels(size), size[0]), self._graph.sizes[inputs[0]]
+        shape = (pixels(size), size[0])
+        before = self._graph.sizes[inputs[0]]
         match layer:
             case layers.Activation(name):
                 return f"apply_{name}", math.prod(size)
@@ -224,7 +226,9 @@ class Lowering:
         return type(layer).__name__.lower(), *shape, *layer.arrays().values()
 
     def _weighted(self, value: int, layer: layers.Weighted, source: int) -> None:
-        graph, weights, outputs = self._graph, layer.by_tap(), self._graph.sizes[value][0]
+        graph = self._graph
+        weights = layer.by_tap()
+        outputs = self._graph.sizes[value][0]
         is_xnor, scaling = graph.precision(value) == "xnor", graph.scaling
         fields: dict[str, Any] = {
             "outputs": outputs,
@@ -242,7 +246,8 @@ class Lowering:
             # Reading the input where it lies only takes the weights in another order.
             source, stored, picks = origin_of(graph, source)
             weights = weights if picks is None else weights[:, np.argsort(picks.ravel())]
-            size, get = as_image(stored) if is_xnor else (math.prod(stored), 1, 1), self._stored
+            size = as_image(stored) if is_xnor else (math.prod(stored), 1, 1)
+            get = self._stored
             window = Window(size[1:])
         groups = fields["groups"]
         weights = weights.reshape(window.taps, size[0] // groups, groups, outputs // groups)
@@ -257,10 +262,8 @@ class Lowering:
             blocks = np.pad(columns, ((0, -outputs % WORD), (0, 0))).reshape(
                 -1, WORD, columns.shape[1]
             )
-            fields["signs"], patch = (
-                blocks.transpose(0, 2, 1).ravel(),
-                Buffer(2 * columns.shape[1], is_bits=True),
-            )
+            fields["signs"] = blocks.transpose(0, 2, 1).ravel()
+            patch = Buffer(2 * columns.shape[1], is_bits=True)
         elif layer.is_binary and (groups == 1 or outputs > groups):
             fields["signs"] = packed(weights > 0).transpose(2, 3, 0, 1).ravel()
             is_plain = scaling is None or len(scaling.offset) == len(scaling.factor) == 1
@@ -282,7 +285,8 @@ class Lowering:
         else:
             function, operand = "float_layer", get(source)
             fields["weights"] = weights.transpose(2, 0, 1, 3).astype(np.float32).ravel()
-        readers, an_item = graph.readers[value], pixels(graph.sizes[value])
+        readers = graph.readers[value]
+        an_item = pixels(graph.sizes[value])
         after = graph.layer(readers[0]) if len(readers) == groups == 1 else None
         is_bits = isinstance(after, layers.Threshold)
         fields |= (

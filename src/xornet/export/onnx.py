@@ -69,10 +69,8 @@ class _Writer:
             case layers.Affine(scale, shift):
                 return add("Add", add("Mul", x, by_channel(scale)), by_channel(shift))
             case layers.Threshold(level, flip) if self.is_qonnx:
-                sides, level = (
-                    np.where(flip, -1, 1),
-                    np.where(flip, np.nextafter(level, -np.float32(np.inf)), level),
-                )
+                sides = np.where(flip, -1, 1)
+                level = np.where(flip, np.nextafter(level, -np.float32(np.inf)), level)
                 return self.bipolar(
                     add("Sub", add("Mul", x, by_channel(sides)), by_channel(sides * level)),
                     (1, *size),
@@ -236,10 +234,8 @@ def _inputs(
     writer: _Writer, graph: Graph, interface: Interface
 ) -> tuple[list[onnx.ValueInfoProto], str]:
     """The file's inputs, and the tensor that the layers start from."""
-    columns, scaling = (
-        [column for column in interface.columns if column.is_input and not writer.is_qonnx],
-        graph.scaling,
-    )
+    columns = [column for column in interface.columns if column.is_input and not writer.is_qonnx]
+    scaling = graph.scaling
     is_double = bool(columns) or bool(
         scaling
         and not writer.is_qonnx
@@ -261,7 +257,8 @@ def _inputs(
             axis=1,
         )
     else:
-        x, kind = writer.name("input"), TensorProto.DOUBLE if is_double else TensorProto.FLOAT
+        x = writer.name("input")
+        kind = TensorProto.DOUBLE if is_double else TensorProto.FLOAT
         inputs = [helper.make_tensor_value_info(x, kind, [writer.batch, *graph.input_size])]
     if scaling:
         is_uniform = len(scaling.offset) == len(scaling.factor) == 1
@@ -278,7 +275,8 @@ def _inputs(
 def _labels(
     writer: _Writer, graph: Graph, interface: Interface, output: str
 ) -> onnx.ValueInfoProto:
-    outputs, scores = math.prod(graph.sizes[-1]), writer.add("Flatten", output)
+    outputs = math.prod(graph.sizes[-1])
+    scores = writer.add("Flatten", output)
     if interface.task == "classification" and outputs > 1:
         index = writer.add("ArgMax", scores, axis=1, keepdims=0)
     else:

@@ -63,7 +63,8 @@ def cell_columns(interface: Interface) -> list[Column]:
 
 
 def description(graph: Graph, interface: Interface) -> list[str]:
-    columns, outputs = cell_columns(interface), math.prod(graph.sizes[-1])
+    columns = cell_columns(interface)
+    outputs = math.prod(graph.sizes[-1])
     shape = " x ".join(map(str, interface.image_shape or graph.input_size))
     lines = [f"A neural network for {interface.task}, exported by xornet.", ""]
     if columns:

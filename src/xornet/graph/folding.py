@@ -45,7 +45,8 @@ def _merge_chains(graph: Graph) -> Graph:
         layer, (source, *_) = graph.node(value)
         if value in replacements or not (_is_linear(layer) or _is_sign(layer)):
             continue
-        chain, joins = [layer], is_monotone if _is_sign(layer) else _is_linear
+        chain = [layer]
+        joins = is_monotone if _is_sign(layer) else _is_linear
         while joins(graph.layer(source)) and len(graph.readers[source]) == 1:
             replacements[source] = []
             chain.insert(0, graph.node(source).layer)
@@ -129,5 +130,6 @@ def find_threshold(
     for _ in range(8 * dtype.itemsize):
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
         has_changed = is_positive(middle) == final
-        low, high = np.where(has_changed, low, middle), np.where(has_changed, middle, high)
+        low = np.where(has_changed, low, middle)
+        high = np.where(has_changed, middle, high)
     return Threshold(np.where(is_constant, -np.inf, number(high)).astype(dtype), ~final)

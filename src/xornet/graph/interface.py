@@ -97,7 +97,8 @@ class Interface:
         return 0.0 if self.labels == (-1, 1) and not is_chance else 0.5
 
     def check(self, graph: Graph) -> None:
-        inputs, outputs = math.prod(graph.input_size), math.prod(graph.sizes[-1])
+        inputs = math.prod(graph.input_size)
+        outputs = math.prod(graph.sizes[-1])
         require(self.task in TASKS, f"there is no task {self.task!r}")
         labels = {"classification": max(outputs, 2), "logic": 2, "regression": 0}[self.task]
         require(

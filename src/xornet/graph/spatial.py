@@ -55,7 +55,8 @@ class Window:
 
     def inside(self, size: Size, axis: int, margins: Size = (0, 0, 0, 0)) -> Array:
         """Which of `positions` are in the image, or within these margins of it."""
-        positions, (before, after) = self.positions(size, axis), margins[axis::2]
+        positions = self.positions(size, axis)
+        before, after = margins[axis::2]
         return (positions >= -before) & (positions < size[axis + 1] + after)
 
     def each_tap(self, x: Array, fill: float) -> Iterator[Array]:

@@ -23,7 +23,8 @@ class HopfieldMemory:
         self.weights = np.zeros((neurons, neurons))
 
     def _rows(self, patterns: ArrayLike) -> Array:
-        array, neurons = as_numbers(patterns, "A pattern"), len(self.weights)
+        array = as_numbers(patterns, "A pattern")
+        neurons = len(self.weights)
         if (
             neurons not in (array.size, array[0].size if array.ndim and len(array) else 0)
             or not np.isin(array, (-1, 1)).all()

@@ -24,7 +24,8 @@ def run_pieces(
     output_bytes: int,
 ) -> None:
     """Take pieces of the batch until none is left. A thread on its own splits each layer instead."""
-    program, piece = words_at(workspaces.row(part)[PROGRAM]), words_at(workspaces.row(part)[PIECE])
+    program = words_at(workspaces.row(part)[PROGRAM])
+    piece = words_at(workspaces.row(part)[PIECE])
     items, size = job[ITEMS], capacity
     if parts > 1:
         rounds = (items + parts * capacity - 1) // (parts * capacity)
@@ -46,7 +47,8 @@ def run_arrays(
     inputs: int, outputs: int, job: Pointer, pieces: Pointer, workspaces: int, least_piece: int
 ) -> int:
     """Run the array object `inputs` into `outputs`. Returns 1 if an input is not finite."""
-    job[INPUTS], job[OUTPUTS] = array_data(inputs), array_data(outputs)
+    job[INPUTS] = array_data(inputs)
+    job[OUTPUTS] = array_data(outputs)
     job[ITEMS], job[FAULT], job[TAKEN] = array_length(inputs), 0, 0
     if job[BOARD] and job[ITEMS] >= workspaces * least_piece:
         run_in_parts(pieces, workspaces, words_at(job[BOARD]))

@@ -40,7 +40,8 @@ def run_batches(
         start, epoch = cursor[START], cursor[EPOCH]
         order = words_at(cursor[ORDER]) + epoch * cursor[ORDER_STRIDE]
         stop = start + batch_size if start + batch_size < total else total
-        cursor[ROWS], cursor[BATCH_ORDER] = stop - start, address(order + start)
+        cursor[ROWS] = stop - start
+        cursor[BATCH_ORDER] = address(order + start)
         cursor[BATCH_SEED] = random_word(cursor[SEED], cursor[STEP])
         if cursor[SHUFFLE]:
             draw_batch(order, start, stop, total, cursor[BATCH_SEED])

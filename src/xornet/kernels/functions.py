@@ -45,7 +45,8 @@ def exp(x: Tile) -> Any:
 @traced
 def log(x: Tile) -> Tile:
     """For positive, normal `x`."""
-    integer, mantissa_bits = np.dtype(f"i{x.dtype.itemsize}"), np.finfo(x.dtype).nmant
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    mantissa_bits = np.finfo(x.dtype).nmant
     exponent = (x.view(integer) - np.array(0.5**0.5, x.dtype).view(integer).item()) >> mantissa_bits
     near_one = (x.view(integer) - (exponent << mantissa_bits)).view(x.dtype)
     ratio = (near_one - 1) / (near_one + 1)

@@ -144,7 +144,8 @@ def from_few_planes(
     zeros = _zeros(shape)
     for item in range(items):
         for pixel in range(start, stop, shape.lanes):
-            planes, rows = source.row(item) + pixel, target.row(item * pixels + pixel)
+            planes = source.row(item) + pixel
+            rows = target.row(item * pixels + pixel)
             zeros += _poison(_interleave(shape, planes, pixels, rows, stop - pixel))
     if first_lane(row_sum(zeros)) != 0:
         fault[0] = 1
@@ -205,10 +206,8 @@ def _pack_pixels(
     """Returns zeros, unless a value was not finite."""
     zeros = shape.full(0)
     for first in range(0, planes.channels, 32):
-        words, last = (
-            _zero_words(shape),
-            first + 32 if first + 32 < planes.channels else planes.channels,
-        )
+        words = _zero_words(shape)
+        last = first + 32 if first + 32 < planes.channels else planes.channels
         for channel in range(first, last):
             x = _load_pixels(
                 shape,
@@ -240,7 +239,9 @@ def threshold_planes(
 ) -> None:
     """Straight to packed 32-bit words, with a pixel in each lane."""
     start, stop = share(part, parts, planes.pixels, wide.columns)
-    rest, zeros, more_zeros = stop - (stop - start) % wide.columns, wide.full(0), narrow.full(0)
+    rest = stop - (stop - start) % wide.columns
+    zeros = wide.full(0)
+    more_zeros = narrow.full(0)
     for item in range(items):
         for pixel in range(start, rest, wide.columns):
             zeros += _pack_pixels(wide, planes, target, item, pixel, None)

@@ -65,7 +65,8 @@ def pointwise_loss(
     for row in range(start, stop, shape.rows):
         scale, total = head.delta_scale(shape, row), shape.full(0)
         for column in range(0, head.columns, shape.columns):
-            z, y = head.z.load(shape, row, column), head.targets.load(shape, row, column)
+            z = head.z.load(shape, row, column)
+            y = head.targets.load(shape, row, column)
             a = activate(activation, z)
             losses, deltas = _loss_and_delta(activation, loss, z, a, y, head.most_surprise)
             is_real = _counts(loss, shape.column_numbers(column) < head.columns, y)
@@ -80,7 +81,9 @@ def softmax_loss(part: int, parts: int, shape: Shape, cross_entropy: bool, head:
     start, stop = share(part, parts, head.rows, shape.rows)
     for row in range(start, stop, shape.rows):
         peak, powers = exponentiate(shape, head.z, head.outputs, row, head.columns)
-        scale, total, overlap = head.delta_scale(shape, row), shape.full(0), shape.full(0)
+        scale = head.delta_scale(shape, row)
+        total = shape.full(0)
+        overlap = shape.full(0)
         inverse, log_powers = 1.0 / powers, log(powers)
         for column in range(0, head.columns, shape.columns):
             a = head.outputs.load(shape, row, column) * inverse

@@ -73,7 +73,8 @@ class Differentiate(NamedTuple):
         pass
 
     def accept(self, shape: Shape, panel: int, row: int, sums: Tile) -> None:
-        outputs, deltas = self.outputs.panel(shape, panel), self.deltas.panel(shape, panel)
+        outputs = self.outputs.panel(shape, panel)
+        deltas = self.deltas.panel(shape, panel)
         for below, gradient in enumerate(sums.each_row()):
             a = shape.load(outputs.row(row + below))
             deltas.store(functions.backward(self.activation, gradient, a), row + below)

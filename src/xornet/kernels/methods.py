@@ -20,7 +20,9 @@ from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile, constant
 from xornet.kernels.matmul import Tiling, panel_vectors, tiling, tiling_for
 
-FLOAT32, INT32, UINT8 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
+FLOAT32 = np.dtype(np.float32)
+INT32 = np.dtype(np.int32)
+UINT8 = np.dtype(np.uint8)
 Inputs = tuple[Pointer, ...]
 """Where each of a tile's rows begins in the operand."""
 
@@ -141,7 +143,8 @@ class CarrySave(Method):
         return shape.full(0), shape.full(0)
 
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
-        first_weights, both_weights = shape.load(weights), shape.load(weights + shape.columns)
+        first_weights = shape.load(weights)
+        both_weights = shape.load(weights + shape.columns)
         ones, twos = [], []
         for row, old, counted in zip(inputs, *(tile.each_row() for tile in sums), strict=True):
             new = simd.ternary(lambda a, b, c: a ^ b ^ c, old, both_weights, row[at + 1])

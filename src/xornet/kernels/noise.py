@@ -55,7 +55,9 @@ def drop_out(
 ) -> None:
     """The same seed and layer drop the same units, so this is its own backward pass."""
     start, stop = share(part, parts, rows, 1)
-    layer_seed, cut, gain = random_word(seed, -1 - layer), int(rate * 2**24), 1 / (1 - rate)
+    layer_seed = random_word(seed, -1 - layer)
+    cut = int(rate * 2**24)
+    gain = 1 / (1 - rate)
     for row in range(start, stop):
         row_seed = random_word(layer_seed, row)
         for column in range(0, columns, shape.columns):

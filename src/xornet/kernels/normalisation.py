@@ -44,8 +44,10 @@ def normalise(
     """Batch norm and activation: by this batch's statistics if `measure`, else by the kept ones."""
     first, last = share(part, parts, norm.panels, 1)
     for panel in range(first, last):
-        sums, kept = norm.sums.panel(shape, panel), norm.statistics.panel(shape, panel)
-        mean, variance = kept.load(shape, MEAN), kept.load(shape, VARIANCE)
+        sums = norm.sums.panel(shape, panel)
+        kept = norm.statistics.panel(shape, panel)
+        mean = kept.load(shape, MEAN)
+        variance = kept.load(shape, VARIANCE)
         if measure:
             total, squares = shape.full(0), shape.full(0)
             for row in range(norm.rows):
@@ -75,7 +77,8 @@ def normalise_backward(
     """Turn the gradient at the outputs into that at the sums, and update scale and shift."""
     first, last = share(part, parts, norm.panels, 1)
     for panel in range(first, last):
-        scores, deltas = norm.sums.panel(shape, panel), gradients.panel(shape, panel)
+        scores = norm.sums.panel(shape, panel)
+        deltas = gradients.panel(shape, panel)
         at_scale, at_shift = shape.full(0), shape.full(0)
         for row in range(norm.rows):
             score = scores.load(shape, row)
@@ -100,7 +103,8 @@ def binarise(
     """α·sign(W), where α is each column's mean |W|."""
     first, last = share(part, parts, panels, 1)
     for panel in range(first, last):
-        source, target = weights.panel(shape, panel), signs.panel(shape, panel)
+        source = weights.panel(shape, panel)
+        target = signs.panel(shape, panel)
         total = shape.full(0)
         for row in range(rows):
             total += absolute(source.load(shape, row))

@@ -65,7 +65,8 @@ def product(
             row, stop = entry[FIRST_ROW] + rows[0], entry[FIRST_ROW] + rows[1]
             # A tile with rows to spare is faster than several smaller ones, which wait on their sums.
             has_short = tiles.short.rows < tiles.tall.rows
-            place, left_over = (panel, region, stop), tiles.short.rows if has_short else 1
+            place = (panel, region, stop)
+            left_over = tiles.short.rows if has_short else 1
             row = _sweep(tiles.tall, method, walk, weights, stages, place, row, left_over)
             if has_short:
                 row = _sweep(tiles.short, method, walk, weights, stages, place, row, 1)
@@ -85,9 +86,11 @@ def _sweep(
 ) -> int:
     """Tiles from `row` on, until at most `left_over` rows remain."""
     panel, region, stop = place
-    strip, entry = weights.panel(shape, panel), walk.regions.row(region)
+    strip = weights.panel(shape, panel)
+    entry = walk.regions.row(region)
     while stop - row > left_over:
-        inputs, sums = walk.inputs(shape, row, stop, panel), method.start(shape)
+        inputs = walk.inputs(shape, row, stop, panel)
+        sums = method.start(shape)
         for index in range(entry[FIRST_RUN], entry[LAST_RUN]):
             run = walk.runs.row(index)
             at, packed = run[RUN_OFFSET], strip.row(run[FIRST_STEP])

@@ -35,7 +35,8 @@ def multiply_sparse(
     for panel in range(first, last):
         strip = weights.panel(shape, panel)
         for row in range(batch.rows):
-            sums, source = strip.load(shape, 0) * batch.bias_rows, batch.order[row]
+            sums = strip.load(shape, 0) * batch.bias_rows
+            source = batch.order[row]
             for at in range(batch.row_starts[source], batch.row_starts[source + 1]):
                 sums = fma(
                     strip.load(shape, batch.columns[at] + batch.bias_rows), batch.values[at], sums
@@ -60,7 +61,8 @@ def descend_sparse(
     for panel in range(first, last):
         strip = gradients.panel(shape, panel)
         for row in range(batch.rows):
-            delta, source = deltas.panel(shape, panel).load(shape, row), batch.order[row]
+            delta = deltas.panel(shape, panel).load(shape, row)
+            source = batch.order[row]
             strip.store(fma(delta, batch.bias_rows, strip.load(shape, 0)), 0)
             for at in range(batch.row_starts[source], batch.row_starts[source + 1]):
                 target = batch.columns[at] + batch.bias_rows

@@ -143,11 +143,9 @@ def _power(op: Operation) -> Tensor:
 
 def _quantised_range(op: Operation) -> tuple[int, int] | None:
     """None for one signed bit, which QONNX takes as ±1."""
-    bits, signed, narrow = (
-        int(op.constant(3).item()),
-        op.option("signed", default=1),
-        op.option("narrow", default=0),
-    )
+    bits = int(op.constant(3).item())
+    signed = op.option("signed", default=1)
+    narrow = op.option("narrow", default=0)
     require(1 <= bits <= 32, f"it has {bits} bits")
     require(
         op.option("rounding_mode", default="ROUND").upper() in ("ROUND", "HALF_EVEN"),
@@ -160,7 +158,8 @@ def _quantised_range(op: Operation) -> tuple[int, int] | None:
 
 def _quantise(op: Operation) -> Item:
     scale, zero = op.constant(1), op.constant(2)
-    x, limits = op.tensor().affine(1 / scale.astype(float), zero), _quantised_range(op)
+    x = op.tensor().affine(1 / scale.astype(float), zero)
+    limits = _quantised_range(op)
     if limits is None:
         return sign_of(x, *((side - zero) * scale for side in (-1, 1, 1)))
     return _clip(x, *limits).then(Activation("round")).affine(scale, -zero * scale)

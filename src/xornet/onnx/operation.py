@@ -100,10 +100,8 @@ class Operation:
             for name, array in feeds.items()
             if array.size <= 64
         }
-        schema, opsets = (
-            onnx.defs.get_schema(self.kind, self.opset),
-            [helper.make_opsetid("", self.opset)],
-        )
+        schema = onnx.defs.get_schema(self.kind, self.opset)
+        opsets = [helper.make_opsetid("", self.opset)]
         for result in shape_inference.infer_node_outputs(
             schema, self.node, types, small, None, opsets
         ).values():

@@ -25,7 +25,8 @@ def _weighted(
     least, most = sizes.min(axis=1), sizes.max(axis=1)
     if (most - least > _ROUNDING * most).any() or (sizes.shape[1] == 1 and (most != 1).any()):
         return source.then(kind(weights, bias, **options))
-    alpha, (source, gain) = np.median(sizes, axis=1), without_gain(source)
+    alpha = np.median(sizes, axis=1)
+    source, gain = without_gain(source)
     if "pad_value" in options:
         options["pad_value"] /= gain
     sums = source.then(kind(Signs.of(weights), **options))
@@ -75,7 +76,8 @@ def _reach(window: Window, axis: int, outputs: int) -> int:
 
 def _conv(op: Operation) -> Tensor:
     source, weights = _image(op.tensor().plain), op.constant(1)
-    window, pad_value = _window(op, weights.shape[2:], source.size), 0.0
+    window = _window(op, weights.shape[2:], source.size)
+    pad_value = 0.0
     padding = source.layer
     if (
         isinstance(padding, Conv)
@@ -85,7 +87,9 @@ def _conv(op: Operation) -> Tensor:
         pads = tuple(
             own + added for own, added in zip(window.pads, padding.window.pads, strict=True)
         )
-        (source,), window, pad_value = source.inputs, replace(window, pads=pads), padding.pad_value
+        (source,) = source.inputs
+        window = replace(window, pads=pads)
+        pad_value = padding.pad_value
     weights = weights.reshape(*weights.shape[:2], *window.kernel)
     options = {"window": window, "groups": op.option("group", default=1), "pad_value": pad_value}
     return _like(_weighted(source, Conv, weights, op.option("B", 2), **options), op.tensor())
@@ -94,7 +98,8 @@ def _conv(op: Operation) -> Tensor:
 def padded(value: Value, pads: Size, pad_value: float) -> Value:
     """As a 1×1 depthwise convolution, which a convolution that follows takes over."""
     channels = value.size[0]
-    window, ones = Window((1, 1), pads=pads), np.ones((channels, 1, 1, 1), np.float32)
+    window = Window((1, 1), pads=pads)
+    ones = np.ones((channels, 1, 1, 1), np.float32)
     return value.then(Conv(ones, window=window, groups=channels, pad_value=pad_value))
 
 

@@ -68,7 +68,8 @@ def _reshape(op: Operation) -> Tensor:
 
 
 def _flatten(op: Operation) -> Tensor:
-    old, axis = (op.batch, *op.tensor().size), op.option("axis", default=1)
+    old = (op.batch, *op.tensor().size)
+    axis = op.option("axis", default=1)
     return _reshaped(op, (math.prod(old[:axis]), math.prod(old[axis:])))
 
 
@@ -117,10 +118,8 @@ def _split(op: Operation) -> list[Item]:
 
 def _slice(op: Operation) -> Tensor:
     tensor, starts = op.tensor(), op.integers("starts", 1)
-    axes, steps = (
-        op.integers("axes", 3, range(len(starts))),
-        op.integers("steps", 4, [1] * len(starts)),
-    )
+    axes = op.integers("axes", 3, range(len(starts)))
+    steps = op.integers("steps", 4, [1] * len(starts))
     for axis, *cut in zip(axes, starts, op.integers("ends", 2), steps, strict=True):
         length = (op.batch, *tensor.size)[axis]
         if (picked := range(length)[slice(*cut)]) == range(length):
@@ -147,8 +146,11 @@ def _gather(op: Operation) -> Tensor:
 
 
 def _pad(op: Operation) -> Tensor:
-    tensor, pads, mode = op.tensor(), op.integers("pads", 1), op.option("mode", default="constant")
-    rank, fill = len(tensor.size), float(np.ravel(op.option("value", 2, 0.0))[0])
+    tensor = op.tensor()
+    pads = op.integers("pads", 1)
+    mode = op.option("mode", default="constant")
+    rank = len(tensor.size)
+    fill = float(np.ravel(op.option("value", 2, 0.0))[0])
     axes = op.integers("axes", 3, range(rank + 1))
     pairs = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
     amounts = {

@@ -62,7 +62,8 @@ def _has_whole_root(graph: Graph, source: int, chain: list[Layer]) -> bool:
     terms = layer.weights.size // channels
     # A sum of n signs has n's parity, unless padding leaves some out.
     has_parity = not isinstance(layer, Conv) or layer.pad_value != 0 or not any(layer.window.pads)
-    ones, zeros = np.ones(channels, np.float32), np.zeros(channels, np.float32)
+    ones = np.ones(channels, np.float32)
+    zeros = np.zeros(channels, np.float32)
     sign = Threshold(zeros, zeros != 0)
     # A monotone chain is zero on an interval, whose ends are where it and its negative change sign.
     ends = [

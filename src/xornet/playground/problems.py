@@ -34,7 +34,9 @@ class Problem(NamedTuple):
 
 
 def problem_of(config: Config, columns: list[Found]) -> Problem:
-    random, noise, classes = np.random.RandomState(config.seed), config.noise / 200, config.classes
+    random = np.random.RandomState(config.seed)
+    noise = config.noise / 200
+    classes = config.classes
     if config.data == "table":
         return Problem(
             all_rows(2).astype(float),
@@ -57,7 +59,8 @@ def problem_of(config: Config, columns: list[Found]) -> Problem:
         return Problem(
             *points_on(config.data, _POINTS, noise + 0.01, random, classes), tuple(range(classes))
         )
-    x, jitter = random.uniform(-1, 1, (_POINTS, 2)), random.normal(0, noise, (_POINTS, 2))
+    x = random.uniform(-1, 1, (_POINTS, 2))
+    jitter = random.normal(0, noise, (_POINTS, 2))
     if config.data == "blobs":
         y = np.arange(_POINTS) % classes
         angles = 2 * np.pi * y / classes + np.pi / 4
@@ -88,7 +91,8 @@ def _from_file(chosen: list[int], columns: list[Found], random: np.random.Random
     note = f"Using {len(rows):,} of {len(x):,} rows" + (
         "; those with a missing value are left out." if len(whole) < len(x) else "."
     )
-    x, (values, codes) = x[rows], np.unique(y := y[rows], return_inverse=True)
+    x = x[rows]
+    values, codes = np.unique(y := y[rows], return_inverse=True)
     if len(values) < 2:
         raise DataError(
             f"{target.name!r} needs two different values in rows where both axes have one."

@@ -57,10 +57,8 @@ def application(port: int) -> web.Application:
             raise web.HTTPServiceUnavailable(
                 text=f"The playground serves {MOST_TABS} tabs at a time."
             )
-        tab, session = (
-            web.WebSocketResponse(max_msg_size=3 * MOST_UPLOAD_BYTES, compress=False),
-            Session(),
-        )
+        tab = web.WebSocketResponse(max_msg_size=3 * MOST_UPLOAD_BYTES, compress=False)
+        session = Session()
         await tab.prepare(request)
         tabs.add(tab)
         try:

@@ -92,9 +92,11 @@ class Session:
 class _Run:
     def __init__(self, config: Config, columns: list[Found], before: "_Run | None") -> None:
         """Goes on from the weights of `before` if they fit."""
-        self._config, self._problem = config, (problem := problem_of(config, columns))
+        self._config = config
+        self._problem = (problem := problem_of(config, columns))
         self._front = feature_graph(config.features, problem.x_scaling)
-        classes, random = len(problem.labels), np.random.default_rng(config.seed)
+        classes = len(problem.labels)
+        random = np.random.default_rng(config.seed)
         output = "softmax" if classes > 2 else "sigmoid" if classes else "identity"
         sizes = (len(config.features), *config.hidden, classes if classes > 2 else 1)
         self._architecture = architecture = Architecture(
@@ -102,7 +104,8 @@ class _Run:
         )
         parameters, self._epoch = architecture.initial(random), 0
         if before and before._architecture == architecture:
-            parameters, self._epoch = before._state.parameters(), before._epoch
+            parameters = before._state.parameters()
+            self._epoch = before._epoch
         elif config.weights:
             parameters = parameters._replace(weights=architecture.checked(config.weights))
         self._state: State = State(architecture, config.optimizer)
@@ -149,10 +152,8 @@ class _Run:
 
     def _graph(self) -> Graph:
         """From the two raw inputs to the outputs in the data's own units."""
-        start, parameters = (
-            len(self._front.nodes),
-            absorbed(self._state.parameters(), None, self._problem.y_scaling),
-        )
+        start = len(self._front.nodes)
+        parameters = absorbed(self._state.parameters(), None, self._problem.y_scaling)
         nodes = (
             Node(layer, (source + start,))
             for layer, (source,) in self._architecture.graph(parameters).nodes
@@ -161,7 +162,8 @@ class _Run:
 
     def scene(self) -> Reply:
         """What stays the same from frame to frame."""
-        problem, network = self._problem, fold(self._architecture.graph(self._state.parameters()))
+        problem = self._problem
+        network = fold(self._architecture.graph(self._state.parameters()))
         is_test = np.isin(np.arange(len(problem.x)), self._test_rows)
         return {
             "points": np.column_stack([problem.x, problem.y, is_test]).tolist(),
@@ -183,7 +185,9 @@ class _Run:
             raise DataError("Draw at least two points first.")
         if not is_number(wanted := request.get("epochs", 0), 1, 10**9):
             raise SettingError("epochs must be a number from 1 up.")
-        goal, deadline, count = self._epoch + int(wanted), time.perf_counter() + _FRAME_SECONDS, 1
+        goal = self._epoch + int(wanted)
+        deadline = time.perf_counter() + _FRAME_SECONDS
+        count = 1
         before = self._state.parameters()
         while count:
             self._history.loss += self._trainer.train(np.full(count, self._config.rate)).tolist()
@@ -221,11 +225,9 @@ class _Run:
         """One step of plain gradient descent on one training row; `apply` also takes it."""
         if not len(self._rows) or type(row := request.get("row")) is not int:
             raise DataError("There is no row to learn from.")
-        architecture, parameters, row = (
-            self._architecture,
-            self._state.parameters(),
-            self._rows[row % len(self._rows)],
-        )
+        architecture = self._architecture
+        parameters = self._state.parameters()
+        row = self._rows[row % len(self._rows)]
         net = NeuralNetwork(
             architecture.sizes,
             architecture.activation,
@@ -261,8 +263,10 @@ class _Run:
     def frame(self, is_urgent: bool = True) -> Reply:
         scores = self._scores(is_urgent) if self._trainer else {}
         parameters = self._state.parameters()
-        graph, is_value = self._architecture.graph(parameters), not self._problem.labels
-        plane, outputs = graph.forward(self._grids[0]), self._activations(graph, self._grids[1])
+        graph = self._architecture.graph(parameters)
+        is_value = not self._problem.labels
+        plane = graph.forward(self._grids[0])
+        outputs = self._activations(graph, self._grids[1])
         spans = [
             np.abs(a).max(axis=0) + 1e-9 if at == 0 or self._is_unbounded else 1
             for at, a in enumerate(outputs[:-1])
@@ -328,8 +332,6 @@ class _Run:
                 and findings
                 and findings[0].name in ("local minimum", "saturation")
             )
-            self._diagnosis, self._diagnosed_at = (
-                "" if is_too_soon else "".join(map(str, findings[:1])),
-                time.monotonic(),
-            )
+            self._diagnosis = "" if is_too_soon else "".join(map(str, findings[:1]))
+            self._diagnosed_at = time.monotonic()
         return scores

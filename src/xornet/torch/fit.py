@@ -49,13 +49,12 @@ class ConvolutionalFit:
             and settings.learning_rate is not None
             and examples.x_scaling
         )
-        self._examples, self._validation, self._seed, self._watcher = (
-            examples,
-            validation,
-            seed,
-            watcher,
-        )
-        self._images, self._scaling = examples.x.reshape(-1, *shape), examples.x_scaling
+        self._examples = examples
+        self._validation = validation
+        self._seed = seed
+        self._watcher = watcher
+        self._images = examples.x.reshape(-1, *shape)
+        self._scaling = examples.x_scaling
         self._epochs, self._rate = settings.epochs, settings.learning_rate
         self._steps_an_epoch = max(len(examples.rows) // max(settings.batch_size, 2), 1)
         self.cluster, self.history = Cluster(), History()
@@ -66,7 +65,8 @@ class ConvolutionalFit:
             self.network = NETWORKS[name].build((shape[2], *shape[:2]), examples.outputs, precision)
         self.network.to(self.cluster.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
-        self._step, self._loss_sum = 0, torch.zeros((), device=self.cluster.device)
+        self._step = 0
+        self._loss_sum = torch.zeros((), device=self.cluster.device)
         self._best: dict[str, Any] | None = None
         self._checkpoint, self._saved_at = None, time.monotonic()
         if checkpoint_stem and self.cluster.rank == 0:
@@ -127,10 +127,8 @@ class ConvolutionalFit:
         self._save()
 
     def _train_step(self, learner: torch.nn.Module, rows: Array) -> None:
-        cluster, random = (
-            self.cluster,
-            np.random.default_rng([self._seed, self._step, self.cluster.rank, 1]),
-        )
+        cluster = self.cluster
+        random = np.random.default_rng([self._seed, self._step, self.cluster.rank, 1])
         torch.manual_seed(int(random.integers(2**63)))
         # The batch is shared out, so the recipe is the same for any number of processes.
         rows = np.resize(rows, max(len(rows), 2 * cluster.size))[cluster.rank :: cluster.size]
@@ -147,7 +145,8 @@ class ConvolutionalFit:
         self._optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         self._optimiser.step()
-        self._step, self._loss_sum = self._step + 1, self._loss_sum + loss.detach()
+        self._step = self._step + 1
+        self._loss_sum = self._loss_sum + loss.detach()
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(
@@ -167,10 +166,8 @@ class ConvolutionalFit:
             float(self._examples.wrong(rows, torch.cat(scores).float().cpu().numpy()).mean())
         )
         if errors[-1] <= min(errors):
-            self._best, self.history.best_epoch = (
-                copy.deepcopy(self.network.state_dict()),
-                len(errors) - 1,
-            )
+            self._best = copy.deepcopy(self.network.state_dict())
+            self.history.best_epoch = len(errors) - 1
 
     def _save(self) -> None:
         if self._checkpoint:
@@ -205,9 +202,7 @@ class ConvolutionalFit:
         if saved := self.cluster.from_leader(saved):
             self.network.load_state_dict(saved["network"])
             self._optimiser.load_state_dict(saved["optimiser"])
-            self._step, self._best, self.history = (
-                saved["step"],
-                saved["best"],
-                History(**saved["history"]),
-            )
+            self._step = saved["step"]
+            self._best = saved["best"]
+            self.history = History(**saved["history"])
             self._loss_sum = saved["loss_sum"].to(self.cluster.device)

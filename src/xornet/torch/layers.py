@@ -65,7 +65,8 @@ class _Binary(nn.Module):
         weight = self.weight
         if self.training and torch.is_grad_enabled():
             weight.data.clamp_(-1, 1)
-        inputs, signs = sign(x) if self.precision == "xnor" else x, sign(weight)
+        inputs = sign(x) if self.precision == "xnor" else x
+        signs = sign(weight)
         alpha = weight.abs().mean(dim=tuple(range(1, weight.ndim)), keepdim=True)
         by_channel = (-1, *[1] * (weight.ndim - 2))
         if self.training:

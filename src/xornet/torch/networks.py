@@ -22,7 +22,8 @@ def _activated_conv(precision: str, inputs: int, outputs: int, stride: int = 1) 
 class _Shortcut(nn.Module):
     def __init__(self, body: list[nn.Module], bypass: nn.Module | None = None) -> None:
         super().__init__()
-        self.body, self.bypass = nn.Sequential(*body), bypass or nn.Identity()
+        self.body = nn.Sequential(*body)
+        self.bypass = bypass or nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(x) + self.bypass(x)

@@ -46,11 +46,9 @@ class AutomaticFit(Fit):
             self._sample, state.architecture.output, self.settings.loss
         )
         self.has_replaced_weights = False
-        self.budget, self.attempt_budget, self.restarts = (
-            _TABLE_BUDGET,
-            _ATTEMPT_BUDGET,
-            _TABLE_RESTARTS,
-        )
+        self.budget = _TABLE_BUDGET
+        self.attempt_budget = _ATTEMPT_BUDGET
+        self.restarts = _TABLE_RESTARTS
         """For a table. A caller that has a larger network to try next lowers them."""
 
     def _train(self) -> None:

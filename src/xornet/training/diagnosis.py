@@ -96,11 +96,13 @@ def _of_the_data(case: Case) -> Iterator[Finding]:
 def _is_separable(examples: Examples) -> bool:
     """False is a proof: it holds for a sample of the rows."""
     rows = examples.sample(512)
-    x, is_yes = examples.x[rows], examples.targets(rows) > sum(examples.target_range) / 2
+    x = examples.x[rows]
+    is_yes = examples.targets(rows) > sum(examples.target_range) / 2
     counts = np.broadcast_to(examples.cares(rows), is_yes.shape)
     if examples.has_classes:
         first = is_yes[:, is_yes[0].argmax(), None]
-        counts, is_yes = first | is_yes, np.broadcast_to(first, is_yes.shape)
+        counts = first | is_yes
+        is_yes = np.broadcast_to(first, is_yes.shape)
     return all(
         separability(x[keep], y[keep])
         for y, keep in zip(is_yes.T[:16], counts.T, strict=False)
@@ -124,10 +126,8 @@ def _of_the_settings(case: Case) -> Iterator[Finding]:
             "unscaled inputs", cause, "subtract each column's mean and divide by its deviation"
         )
     if settings and settings.learning_rate is not None:
-        rate, usual = (
-            settings.learning_rate,
-            default_rate(case.architecture, settings.optimizer, examples.is_table),
-        )
+        rate = settings.learning_rate
+        usual = default_rate(case.architecture, settings.optimizer, examples.is_table)
         if not usual / 30 < rate < usual * 20:
             way = "high" if rate > usual else "low"
             yield Finding(

@@ -99,7 +99,8 @@ class Fit:
                 self.state.values[:] = self._best_values
 
     def _train(self) -> None:
-        epochs, at_once = self.settings.epochs or 0, 1 if self.validation else MOST_EPOCHS_AT_ONCE
+        epochs = self.settings.epochs or 0
+        at_once = 1 if self.validation else MOST_EPOCHS_AT_ONCE
         for first in range(0, epochs, at_once):
             self._train_epochs(
                 self.rate * self.settings.rate_shares(first, min(at_once, epochs - first))
@@ -140,7 +141,8 @@ class Fit:
         return len(history.loss) - 1 - (history.best_epoch or 0)
 
     def _keep(self, score: tuple[float, ...]) -> None:
-        self._best_score, self._best_values = score, self.state.values.copy()
+        self._best_score = score
+        self._best_values = self.state.values.copy()
 
     def _check_weights(self) -> None:
         size, losses = self.state.largest(), self.history.loss

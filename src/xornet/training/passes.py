@@ -46,12 +46,10 @@ class Passes:
         self, state: State, settings: Settings, batch_size: int, cursor: Array, like: Examples
     ) -> None:
         architecture = state.architecture
-        self._state, self._settings, self._batch_size, self._cursor = (
-            state,
-            settings,
-            batch_size,
-            cursor,
-        )
+        self._state = state
+        self._settings = settings
+        self._batch_size = batch_size
+        self._cursor = cursor
         self._dtype = np.dtype(architecture.dtype)
         self._vector = tile_shape(self._dtype)
         self._rows = Variable(cursor, epochs.ROWS)
@@ -78,7 +76,8 @@ class Passes:
             )
         ]
         self._targets, self._outputs = (self._buffer(architecture.sizes[-1]) for _ in range(2))
-        self._row_weights, self.row_losses = self._buffer(1), self._buffer(1)
+        self._row_weights = self._buffer(1)
+        self.row_losses = self._buffer(1)
         self._row_weights[:, 0] = 1
 
     def _sparse_batch(self, x: Any) -> SparseBatch:
@@ -183,10 +182,8 @@ class Passes:
                 )
                 steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
             if plan.is_normalised:
-                outputs, done = (
-                    self._activations[index + 1][:, 1:],
-                    Variable(self._cursor, epochs.START),
-                )
+                outputs = self._activations[index + 1][:, 1:]
+                done = Variable(self._cursor, epochs.START)
                 call = normalisation.normalise(
                     layer.tiles.single, measure, self._norm(layer), outputs, done
                 )
@@ -217,7 +214,9 @@ class Passes:
         self, alpha: float, has_weights: bool, loss_scale: float, coefficients: Array, total: Array
     ) -> list[Step]:
         """scikit-learn's weights and penalty for the batch."""
-        squares, steps, done = np.zeros(sum(layer.panels for layer in self._layers)), [], 0
+        squares = np.zeros(sum(layer.panels for layer in self._layers))
+        steps = []
+        done = 0
         for layer in self._layers if alpha else ():
             weights = layer.views.weights[0, :, 1:]
             call = penalty.sum_squares(
@@ -242,7 +241,8 @@ class Passes:
         """
         steps, arrays = [], []
         for index, layer in enumerate(self._layers):
-            z, (inputs, outputs) = self._buffer(layer.deltas.shape[1]), layer.plan[:2]
+            z = self._buffer(layer.deltas.shape[1])
+            inputs, outputs = layer.plan[:2]
             factors = self._activations[index], layer.effective
             steps.append(
                 Step(
@@ -262,10 +262,8 @@ class Passes:
         return steps, arrays
 
     def store_outputs(self) -> Step:
-        target, start = (
-            Variable(self._cursor, epochs.OUTPUTS, self._dtype),
-            Variable(self._cursor, epochs.START),
-        )
+        target = Variable(self._cursor, epochs.OUTPUTS, self._dtype)
+        start = Variable(self._cursor, epochs.START)
         columns = self._layers[-1].plan.outputs
         return Step(
             rows.store_rows(self._vector, self._outputs, target, start, self._rows, columns)
@@ -295,7 +293,8 @@ class Passes:
                 1 - first,
                 bool(self._settings.l1),
             )
-            inputs, count = Transposed(self._dropped[index][:, first:]), plan.inputs + 1 - first
+            inputs = Transposed(self._dropped[index][:, first:])
+            count = plan.inputs + 1 - first
             if self._sparse and index == 0:
                 scratch = allocate(weights.shape, self._dtype)
                 call = descend_sparse(
@@ -339,7 +338,8 @@ class Passes:
         return steps
 
     def _drop(self, index: int, source: Array, target: Array) -> Step:
-        columns, seed = self._layers[index].plan.inputs, Variable(self._cursor, epochs.BATCH_SEED)
+        columns = self._layers[index].plan.inputs
+        seed = Variable(self._cursor, epochs.BATCH_SEED)
         call = drop_out(
             self._vector,
             source,

@@ -36,7 +36,8 @@ class Separability(NamedTuple):
 
 def separability(X: ArrayLike, y: ArrayLike) -> Separability:
     """Decide by linear programming. `y` is positive for yes."""
-    x, is_yes = as_numbers(X, "X").astype(float), as_numbers(y, "y").ravel() > 0
+    x = as_numbers(X, "X").astype(float)
+    is_yes = as_numbers(y, "y").ravel() > 0
     if x.ndim != 2 or len(x) != len(is_yes) or not x.size:
         raise DataError(
             f"X must be (rows, inputs) with one target a row, not {x.shape} with {len(is_yes)}."
@@ -46,7 +47,8 @@ def separability(X: ArrayLike, y: ArrayLike) -> Separability:
         return Separability(None, conflict)
     from scipy.optimize import linprog
 
-    low, span = x.min(axis=0), np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1)
+    low = x.min(axis=0)
+    span = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1)
     sides = np.where(is_yes, 1.0, -1.0)[:, None] * np.column_stack(
         [np.ones(len(x)), (x - low) / span]
     )

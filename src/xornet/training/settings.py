@@ -91,7 +91,9 @@ class Settings:
                 "The step activation has no gradient, so it is only for weights set by hand. "
                 'Train with "sigmoid", or with precision="xnor".'
             )
-        rows, batch_size, rate = len(examples.rows), self.batch_size, self.learning_rate
+        rows = len(examples.rows)
+        batch_size = self.batch_size
+        rate = self.learning_rate
         batch_size = batch_size or _default_batch_size(architecture, rows, examples.is_table)
         if architecture.precision != "float" and min(batch_size, rows) < 2:
             raise SettingError(

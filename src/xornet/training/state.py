@@ -69,10 +69,8 @@ class State:
         """A copy of the parameters or, for `vector` 1 and 2, of their moments."""
         result = Parameters([], [])
         for views, plan in zip(self.layers, self.architecture.layers, strict=True):
-            matrix, norm = (
-                from_panels(views.weights[vector, :, : plan.inputs + 1], plan.outputs),
-                None,
-            )
+            matrix = from_panels(views.weights[vector, :, : plan.inputs + 1], plan.outputs)
+            norm = None
             if plan.is_normalised:
                 scale, matrix[0] = from_panels(views.learned[vector], plan.outputs)
                 norm = Norm(scale, *from_panels(views.statistics[vector, :, :2], plan.outputs))

@@ -66,10 +66,8 @@ class Plan(NamedTuple):
     ) -> tuple[State, Settings]:
         output = "softmax" if self.settings.label_smoothing else "identity"
         architecture = Architecture(sizes, variant.activation, output, self.precision, "float32")
-        parameters, state = (
-            architecture.initial(random),
-            State(architecture, self.settings.optimizer),
-        )
+        parameters = architecture.initial(random)
+        state = State(architecture, self.settings.optimizer)
         parameters.weights[0][1:] *= _FIRST_LAYER_GAIN
         state.load(parameters)
         return state, dataclasses.replace(

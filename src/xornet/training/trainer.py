@@ -48,7 +48,8 @@ class Trainer:
         self._loop = epochs.run_batches(
             self._cursor, self.batch_size, passes.row_losses, self._penalty, self._losses
         )
-        self._binarise, self._score = passes.binarise(), passes.score(settings.loss)
+        self._binarise = passes.binarise()
+        self._score = passes.score(settings.loss)
         begin, coefficients = self._optimiser(settings)
         steps = [begin, *passes.load(examples, for_training=True), *self._binarise]
         if settings.scikit_learn:
@@ -73,7 +74,8 @@ class Trainer:
 
     def use(self, examples: Examples) -> None:
         """Go on with other rows, which have the types, scalings and kind of targets of the first."""
-        self.examples, self._order = examples, _with_look_ahead(examples.rows)
+        self.examples = examples
+        self._order = _with_look_ahead(examples.rows)
         self.batches_an_epoch = -(-len(examples.rows) // self.batch_size)
 
     def _optimiser(self, settings: Settings) -> tuple[Step, Array]:
@@ -88,10 +90,8 @@ class Trainer:
         fixed[descent.L1] = settings.l1
         fixed[descent.BETA1], fixed[descent.BETA2] = beta1, beta2
         fixed[descent.REST1], fixed[descent.REST2] = 1 - beta1, 1 - beta2
-        coefficients, epoch = (
-            fixed.astype(self.state.values.dtype),
-            Variable(self._cursor, epochs.EPOCH),
-        )
+        coefficients = fixed.astype(self.state.values.dtype)
+        epoch = Variable(self._cursor, epochs.EPOCH)
         kind = self.state.rule == "adam", settings.scikit_learn is None
         return Step(
             descent.begin_step(*kind, coefficients, fixed, self.state.powers, self._rates, epoch)
@@ -189,7 +189,8 @@ class Trainer:
             cursor[epochs.ROW_WEIGHTS] = address_of(examples.weights)
         cursor[epochs.EPOCH] = cursor[epochs.START] = self._losses[:count] = self._penalty[0] = 0
         steps_before = cursor[epochs.STEP]
-        batches, at_once = count * -(-total // self.batch_size), _SLICE_COST // _cost(program) + 1
+        batches = count * -(-total // self.batch_size)
+        at_once = _SLICE_COST // _cost(program) + 1
         threads = min(self._threads, program.most_parts)
         for done in range(0, batches, at_once):
             has_diverged = with_team(threads, partial(self._loop, min(at_once, batches - done)))

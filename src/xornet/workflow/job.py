@@ -66,7 +66,8 @@ def with_layers(options: Options) -> dict[str, Any]:
 
 def hold_out(rows: int) -> tuple[Array, Array]:
     """Training and test rows. They do not depend on the seed, so that runs can be compared."""
-    order, held = np.random.default_rng(0).permutation(rows), min(rows // 5, _MOST_TEST_ROWS)
+    order = np.random.default_rng(0).permutation(rows)
+    held = min(rows // 5, _MOST_TEST_ROWS)
     return np.sort(order[held:]), np.sort(order[:held])
 
 
@@ -130,7 +131,8 @@ class ArrayJob(Job):
         )
         outputs = len(found.labels) if found.task == "classification" else y[0].size
         x = as_rows(dataset.x, dataset.x.shape[1:])
-        self.examples, self._test_rows = Examples.checked(x, y, x.shape[1], outputs), np.arange(0)
+        self.examples = Examples.checked(x, y, x.shape[1], outputs)
+        self._test_rows = np.arange(0)
         if not dataset.test:
             if len(x) < LEAST_ROWS:
                 raise DataError(
@@ -141,7 +143,8 @@ class ArrayJob(Job):
             self.examples = dataclasses.replace(self.examples, rows=rows)
 
     def describe(self) -> list[str]:
-        task, rows = self.interface.task, f"{len(self.examples.rows):,} rows"
+        task = self.interface.task
+        rows = f"{len(self.examples.rows):,} rows"
         kind = f"{len(self.interface.labels):,} classes" if task == "classification" else task
         return [f"Training {self.network_name} ({self.options.precision}) for {kind} on {rows}."]
 

@@ -76,7 +76,9 @@ class LogicJob(Job):
             yield (width,) if width <= 32 else (width, width)
 
     def run(self) -> None:
-        options, examples, random = self.options, self._examples, seeded(self.options.seed)
+        options = self.options
+        examples = self._examples
+        random = seeded(self.options.seed)
         sizes = list(self._hidden_sizes())
         for hidden in sizes:
             layers = (examples.x.shape[1], *hidden, examples.outputs)
@@ -105,7 +107,8 @@ class LogicJob(Job):
                 self._watcher,
             )
             if isinstance(fit, AutomaticFit) and hidden != sizes[-1]:
-                fit.restarts, fit.budget = 10 if len(examples.rows) <= 16 else 0, 1e8
+                fit.restarts = 10 if len(examples.rows) <= 16 else 0
+                fit.budget = 1e8
                 fit.attempt_budget = max(2e9, 300 * fit.trainer.epoch_cost)
             self._fits = [fit]
             fit.run()

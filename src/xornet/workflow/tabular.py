@@ -42,7 +42,8 @@ class _Stage(NamedTuple):
 class TableJob(Job):
     def __init__(self, table: Table, options: Options, watcher: Watcher | None = None) -> None:
         self.table, self.options, self._watcher = table, options, watcher
-        self._random, self._threads = seeded(options.seed), thread_count(options.threads)
+        self._random = seeded(options.seed)
+        self._threads = thread_count(options.threads)
         self._y = table.y.astype(np.int32) if table.labels else table.y[:, None].copy()
         if len(self._y) < LEAST_ROWS:
             raise DataError(f"{table.source} has {len(self._y)} rows, too few to hold some out.")
@@ -97,10 +98,8 @@ class TableJob(Job):
         ]
 
     def run(self) -> None:
-        plan, rows = (
-            self._plan,
-            self._random.permutation(self._kept)[: table_recipe.MOST_PILOT_ROWS],
-        )
+        plan = self._plan
+        rows = self._random.permutation(self._kept)[: table_recipe.MOST_PILOT_ROWS]
         stage, fifth = self._stage(rows, None), len(rows) // 5
         folds = [np.split(np.roll(rows, fold * fifth), [fifth]) for fold in range(plan.folds)]
         tries = [(variant, kept) for variant in plan.variants for _, kept in folds]

@@ -95,7 +95,9 @@ def read_pla(path: Path) -> Pla:
             if len(pending) > inputs + outputs:
                 raise error(f"a term has {len(pending)} characters, not {inputs} + {outputs}")
             if len(pending) == inputs + outputs:
-                cube, marks, pending = pending[:inputs].replace("2", "-"), pending[inputs:], ""
+                cube = pending[:inputs].replace("2", "-")
+                marks = pending[inputs:]
+                pending = ""
                 if set(cube) - set("01-") or set(marks) - set("01234-~"):
                     raise error("a term may hold only 0, 1 and -, and also ~ among its outputs")
                 terms.append((cube, marks))

@@ -191,10 +191,8 @@ class _Reader:
     def _written(self, column: Column, cells: Cells, numbers: Numbers) -> Array:
         if mark := numbers.proven_mark or self._mark:
             return numbers.read(mark)
-        values, other = (
-            numbers.read(column.decimal_mark),
-            "," if column.decimal_mark == "." else ".",
-        )
+        values = numbers.read(column.decimal_mark)
+        other = "," if column.decimal_mark == "." else "."
         if not column.is_grouped and (row := numbers.first_with(other)) is not None:
             # The two readings are a thousand times apart, so the column's usual size tells which is meant.
             usual = abs(column.fill or 0)

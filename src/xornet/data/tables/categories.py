@@ -29,7 +29,8 @@ def loose(text: str) -> str:
 def find_categories(cells: Cells) -> tuple[list[str], Array]:
     """The categories in order, each in its commonest spelling, and every cell's index. "" is missing."""
     texts, indices = cells.distinct()
-    spellings, counts = texts.to_pylist(), np.bincount(indices, minlength=len(texts))
+    spellings = texts.to_pylist()
+    counts = np.bincount(indices, minlength=len(texts))
     # Among short codes NA is a code, and letter case and leading zeros tell codes apart.
     are_codes = all(len(text) == 2 and text.isupper() for text in spellings if text)
 

@@ -107,7 +107,9 @@ class _Text:
     def blocks(self, start: str) -> Iterator[str]:
         """Whole lines, and no block ends inside quotes."""
         while block := start + self._read(self.file.read, _BLOCK) + self.line():
-            start, rest, is_open = "", list[str](), '"' in block and block.count('"') % 2
+            start = ""
+            rest = list[str]()
+            is_open = '"' in block and block.count('"') % 2
             while is_open and len(rest) < 10_000 and (line := self.line()):
                 rest.append(line)
                 is_open ^= line.count('"') % 2
@@ -199,10 +201,8 @@ def _regular(
         return _regular(block, content, separator, width, lines, numbers) if had_numbers else None
     if len(table) != len(lines):
         return None
-    chunk, is_filled = (
-        Chunk([column.combine_chunks() for column in table.columns], lines),
-        np.zeros(len(lines), bool),
-    )
+    chunk = Chunk([column.combine_chunks() for column in table.columns], lines)
+    is_filled = np.zeros(len(lines), bool)
     for column in chunk.columns:
         is_text = pa.types.is_string(column.type)
         is_filled |= flags(

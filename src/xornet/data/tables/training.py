@@ -74,7 +74,8 @@ def read_table(
         raise SettingError(
             f"Give the target: the column to predict. {sheet.source} has {_listed(names)}."
         )
-    target_at, ignored = _find(sheet, names, target), {_find(sheet, names, name) for name in ignore}
+    target_at = _find(sheet, names, target)
+    ignored = {_find(sheet, names, name) for name in ignore}
     if target_at in ignored:
         raise SettingError(f"The target, {names[target_at]!r}, cannot be ignored.")
     if any(
@@ -212,10 +213,8 @@ def _target(
     else:
         column, codes = survey.as_categories(name, cells)
         has_missing = column.categories[0] == ""
-        labels, codes = (
-            list(column.categories[has_missing:]),
-            np.where(codes < has_missing, np.nan, codes - has_missing),
-        )
+        labels = list(column.categories[has_missing:])
+        codes = np.where(codes < has_missing, np.nan, codes - has_missing)
         labels = (
             [label == "true" for label in labels]
             if pa.types.is_boolean(cells.values.type)

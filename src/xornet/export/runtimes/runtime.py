@@ -60,7 +60,8 @@ def finish(sums, layer):
 
 
 def float_layer(x, layer):
-    outputs, size = layer.outputs // layer.groups, len(layer.weights) // layer.groups
+    outputs = layer.outputs // layer.groups
+    size = len(layer.weights) // layer.groups
     sums = []
     for group, seen in patches(x, layer):
         for first in range(group * size, group * size + outputs):
@@ -70,11 +71,13 @@ def float_layer(x, layer):
 
 def sign_layer(x, layer):
     """Real inputs and binary weights: a word holds one input's signs for 32 outputs."""
-    outputs, size = layer.outputs // layer.groups, len(layer.signs) // layer.groups
+    outputs = layer.outputs // layer.groups
+    size = len(layer.signs) // layer.groups
     sums = []
     for group, seen in patches(x, layer):
         for output in range(outputs):
-            first, bit = group * size + output // 32 * len(seen), 1 << output % 32
+            first = group * size + output // 32 * len(seen)
+            bit = 1 << output % 32
             signs = layer.signs[first : first + len(seen)]
             sums.append(sum(value if word & bit else -value for value, word in zip(seen, signs)))
     return finish(sums, layer)
@@ -290,10 +293,8 @@ def read_date(cell):
 def read_category(cell, categories):
     if cell in categories:
         return categories.index(cell)
-    folded, wanted = (
-        [text.casefold() for text in categories],
-        "" if cell.lower() in MISSING else cell.casefold(),
-    )
+    folded = [text.casefold() for text in categories]
+    wanted = "" if cell.lower() in MISSING else cell.casefold()
     return folded.index(wanted) if wanted in folded else -1
 
 
@@ -309,10 +310,8 @@ def encode_cells(row):
         if column["kind"] == "category":
             inputs.append(read_category(cell, column["categories"]))
         elif column["kind"] != "unused":
-            is_missing, read = (
-                cell.lower() in NO_NUMBER,
-                read_date if column["kind"] == "date" else read_number,
-            )
+            is_missing = cell.lower() in NO_NUMBER
+            read = read_date if column["kind"] == "date" else read_number
             value = column["fill"] if is_missing and column["fill"] is not None else read(cell)
             inputs += [value, *(value % period for period in column["periods"])]
             inputs += [is_missing] * column["flags_missing"]

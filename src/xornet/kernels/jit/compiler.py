@@ -65,7 +65,8 @@ def _optimised(sources: list[str], name: str) -> llvm.ModuleRef:
     for other in others:
         other.triple, other.data_layout = module.triple, module.data_layout
         module.link_in(other)
-    module.triple, module.data_layout = TARGET.triple, str(machine.target_data)
+    module.triple = TARGET.triple
+    module.data_layout = str(machine.target_data)
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name != name and not symbol.is_declaration:
             symbol.linkage = "internal"
@@ -206,7 +207,9 @@ def _numba_type(value: Any) -> types.Type:
 
 
 def _lower(value: Any) -> ir.Value:
-    context, builder, kind = cpu_target.target_context, BUILDER.get(), _numba_type(value)
+    context = cpu_target.target_context
+    builder = BUILDER.get()
+    kind = _numba_type(value)
     if kind == types.none:
         return context.get_dummy_value()
     if isinstance(kind, types.BaseTuple):

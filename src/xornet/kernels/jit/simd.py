@@ -72,7 +72,8 @@ def store_first(at: Pointer, vector: Tile, count: Any) -> None:
 
 def store_bits(rows: Sequence[Pointer], mask: Tile, flips: Pointer) -> None:
     """Pack each row of booleans, lowest bit first, XOR it with the bits at `flips`, and store it."""
-    builder, word = BUILDER.get(), ir.IntType(mask.lanes * mask.vectors)
+    builder = BUILDER.get()
+    word = ir.IntType(mask.lanes * mask.vectors)
     flip = builder.load(flips.as_address_of(word), align=1)
     for row, (cell,) in zip(rows, with_lanes(mask, word.width).cells, strict=True):
         builder.store(
@@ -82,10 +83,12 @@ def store_bits(rows: Sequence[Pointer], mask: Tile, flips: Pointer) -> None:
 
 def read_only(name: str, content: NDArray[np.uint8]) -> Pointer:
     """Bytes that are compiled into the kernel."""
-    module, kind = BUILDER.get().module, ir.ArrayType(ir.IntType(8), len(content))
+    module = BUILDER.get().module
+    kind = ir.ArrayType(ir.IntType(8), len(content))
     if name not in module.globals:
         table = ir.GlobalVariable(module, kind, name)
-        table.initializer, table.global_constant = kind(bytearray(content)), True
+        table.initializer = kind(bytearray(content))
+        table.global_constant = True
         table.linkage, table.align = "linkonce_odr", 64
     return Pointer(content.dtype, module.globals[name]).view(content.dtype)
 

@@ -84,7 +84,8 @@ def run_program(table: Pointer, board: int) -> None:
     """Make a program's calls, with the team whose board is at this address, or alone if it is 0."""
     threads = words_at(board)[_SIZE] if board else 1
     for index in range(table[0]):
-        frame, parts = words_at(table[2 * index + 1]), table[2 * index + 2]
+        frame = words_at(table[2 * index + 1])
+        parts = table[2 * index + 2]
         if parts > 1 and threads > 1:
             run_in_parts(frame, parts if parts < threads else threads, words_at(board))
         else:
@@ -95,7 +96,9 @@ def run_program(table: Pointer, board: int) -> None:
 def run_in_parts(frame: Pointer, parts: int, board: Pointer) -> None:
     for part in range(1, parts):
         slot = board + part * _SLOT
-        slot[_FRAME], slot[_PARTS], slot[_MODE] = address(frame), parts, float_mode()
+        slot[_FRAME] = address(frame)
+        slot[_PARTS] = parts
+        slot[_MODE] = float_mode()
         atomic_store(slot + _STATE, _POSTED)
     invoke(frame, 0, parts)
     for part in range(1, parts):

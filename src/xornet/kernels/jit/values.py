@@ -104,7 +104,8 @@ class Tile:
             name = "sitofp" if source.kind == "i" else "uitofp"
         else:
             name = "trunc" if not grows else "sext" if source.kind == "i" else "zext"
-        convert, into = getattr(BUILDER.get(), name), llvm_type(target, self.lanes)
+        convert = getattr(BUILDER.get(), name)
+        into = llvm_type(target, self.lanes)
         return cellwise(lambda cell: convert(cell, into), self, dtype=target)
 
     def view(self, dtype: DTypeLike) -> Tile:
@@ -129,14 +130,15 @@ class Tile:
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
-    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", swap=True)
-    __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv"), _arithmetic("fdiv", "sdiv", swap=True)
-    __and__, __or__, __xor__ = (
-        _arithmetic("", "and_"),
-        _arithmetic("", "or_"),
-        _arithmetic("", "xor"),
-    )
-    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __sub__ = _arithmetic("fsub", "sub")
+    __rsub__ = _arithmetic("fsub", "sub", swap=True)
+    __truediv__ = _arithmetic("fdiv", "sdiv")
+    __rtruediv__ = _arithmetic("fdiv", "sdiv", swap=True)
+    __and__ = _arithmetic("", "and_")
+    __or__ = _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
+    __lshift__ = _arithmetic("", "shl")
+    __rshift__ = _arithmetic("", "ashr", "lshr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")
     equals = _comparison("==")
@@ -163,7 +165,8 @@ def align(*operands: Operand) -> list[Tile]:
 def cellwise(
     emit: Callable[..., ir.Value], *tiles: Tile, dtype: np.dtype[Any] | None = None
 ) -> Tile:
-    rows, vectors = max(tile.rows for tile in tiles), max(tile.vectors for tile in tiles)
+    rows = max(tile.rows for tile in tiles)
+    vectors = max(tile.vectors for tile in tiles)
     cells = [
         [emit(*(t.cells[row % t.rows][at % t.vectors] for t in tiles)) for at in range(vectors)]
         for row in range(rows)
