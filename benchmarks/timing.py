@@ -86,6 +86,8 @@ def print_row(*cells):
 def _text(cell):
     if not isinstance(cell, float):
         return str(cell)
+    if 0 < cell < 0.02:
+        return f"{cell:.1g}"
     return f"{cell:,.0f}" if cell >= 100 else f"{cell:.1f}" if cell >= 10 else f"{cell:.2f}"
 
 

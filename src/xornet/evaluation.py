@@ -101,7 +101,8 @@ def score_table(model: Model, data: Any, hints: Any) -> Scores:
         assert y is not None
         has_target = ~np.isnan(y).any(axis=1)
         x, y = x[has_target], y[has_target]
-        tally.add(model.answer(x, as_indices=True), y[:, 0] if y.shape[1] == 1 else y)
+        answers = model.interface.answers(model.graph, model.run(x))
+        tally.add(answers, y[:, 0] if y.shape[1] == 1 else y)
         is_any_known |= not labels or bool((y >= 0).any())
     scores = tally.scores()
     if not is_any_known:

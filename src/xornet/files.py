@@ -1,12 +1,26 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""Reading a small text file, and writing any file so that a crash leaves the old one whole."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from xornet.errors import OutputError
+from xornet.errors import DataError, OutputError
+
+
+def read_text(path: str | os.PathLike[str], most_bytes: int) -> str:
+    """For formats whose syntax is ASCII, so that only names and comments could be misread."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(most_bytes + 1)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if len(content) > most_bytes:
+        raise DataError(f"{path} is over {most_bytes >> 20} MiB, the limit for its kind of file.")
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8-sig", "replace")
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:

@@ -9,21 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xornet.data.arrays import as_rows
+from xornet.data.arrays import READABLE_TYPES, as_rows
 from xornet.data.dataset import Hints
 from xornet.engine.engine import Engine
 from xornet.engine.packing import plan
-from xornet.errors import SettingError
 from xornet.extras import require_extra
 from xornet.files import write_atomically
 from xornet.graph import file
 from xornet.graph.folding import fold
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Array, Softmax
+from xornet.graph.layers import Array
 from xornet.graph.summary import summarise
 from xornet.kernels.jit.threads import thread_count
-from xornet.kernels.rows import READABLE_TYPES
 
 if TYPE_CHECKING:
     from xornet.data.tables.applying import Rows
@@ -103,33 +101,14 @@ class Model:
             table, self.interface, math.prod(self.graph.input_size), hints or Hints(), with_target
         )
 
-    def answer(self, x: ArrayLike, as_indices: bool = False) -> Array:
-        """`predict` for rows as `run` takes them. `as_indices` gives each label's index in its place."""
-        answers, task = self.run(x), self.interface.task
-        if task == "classification" and (outputs := math.prod(answers.shape[1:])) > 1:
-            answers = answers.reshape(len(answers), outputs).argmax(axis=1)
-        elif task != "regression":
-            answers = (self._chance_of_yes(answers) >= 0.5).astype(int)
-        answers = (
-            answers
-            if as_indices or task == "regression"
-            else np.array(self.interface.labels)[answers]
-        )
-        return answers[:, 0] if answers.shape[1:] == (1,) else answers
+    def answer(self, x: ArrayLike) -> Array:
+        """`predict` for rows as `run` takes them."""
+        answers, labels = self.interface.answers(self.graph, self.run(x)), self.interface.labels
+        return np.array(labels)[answers] if labels else answers
 
     def chances(self, x: ArrayLike) -> Array:
         """`predict_proba` for rows as `run` takes them."""
-        if self.interface.task == "regression":
-            raise SettingError("This model predicts values, so it has no probabilities.")
-        outputs = self.run(x)
-        outputs = outputs.reshape(len(outputs), math.prod(outputs.shape[1:]))
-        if self.interface.task == "classification" and outputs.shape[1] > 1:
-            return outputs if self.graph.gives_probabilities else Softmax().forward(outputs)
-        yes = self._chance_of_yes(outputs)
-        return np.hstack([1 - yes, yes]) if yes.shape[1] == 1 else yes
-
-    def _chance_of_yes(self, outputs: Array) -> Array:
-        return np.clip(outputs if self.interface.middle(self.graph) else (outputs + 1) / 2, 0, 1)
+        return self.interface.chances(self.graph, self.run(x))
 
     def summary(self) -> str:
         """A table of the layers: precision, bytes, operations, and whether each runs packed."""

@@ -213,8 +213,7 @@ class NeuralNetwork:
         is_scaled = bool(x_scaling or y_scaling)
         state, self._state = self._state, None
         if state is None or state.rule != optimizer or is_scaled:
-            state = State(architecture, optimizer)
-            state.load(start)
+            state = State.of(architecture, optimizer, start)
         kind = AutomaticFit if epochs is None else Fit
         fit = kind(state, examples, settings, self._random, held_out, progress)
         was_fresh = self._is_fresh
@@ -243,8 +242,7 @@ class NeuralNetwork:
     ) -> tuple[float, list[Array]]:
         """The mean loss on all these rows as one batch, and its gradient, shaped as `weights`."""
         _, examples = self._examples(X, y, sample_weight)
-        state = State(self._architecture, "gradient")
-        state.load(self._parameters)
+        state = State.of(self._architecture, "gradient", self._parameters)
         settings = Settings(
             batch_size=len(examples.rows), learning_rate=0, loss=loss, threads=self.threads
         )
@@ -255,8 +253,7 @@ class NeuralNetwork:
         """Why the network gets these rows wrong, and what to do; nothing if it has learned them."""
         _, examples = self._examples(X, y, None)
         architecture = self._architecture
-        state = State(self._architecture, "sgd")
-        state.load(self._parameters)
+        state = State.of(self._architecture, "sgd", self._parameters)
         trained_with = self.history.settings or Settings()
         settings = Settings(loss=trained_with.loss, threads=self.threads)
         settings = settings.completed(architecture, examples)

@@ -1,54 +1,21 @@
-"""The options and the opening of the data that a model is given."""
+"""Opening the model that a command names, and the data that it is given."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
+from xornet.cli.options import Range
 from xornet.cli.output import remark
 
 if TYPE_CHECKING:
     from xornet.data.dataset import Dataset
     from xornet.graph.layers import Array, Size
     from xornet.model import Model
-
-Range = tuple[float, float]
-
-
-def _range(context: click.Context, parameter: click.Parameter, text: str | None) -> Range | None:
-    try:
-        low, high = map(float, text.split(",")) if text else (0, 1)
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not two numbers such as -1,1.") from None
-    return (low, high) if text else None
-
-
-pixels_option = click.option(
-    "--pixels",
-    callback=_range,
-    metavar="LOW,HIGH",
-    help="For an imported model: what pixel values 0 and 255 become. Default: 0,1.",
-)
-
-
-def table_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in (
-        click.option(
-            "--dates",
-            type=click.Choice(["dmy", "mdy"]),
-            help="For a table: day first, or month first.",
-        ),
-        click.option("--sheet", metavar="NAME", help="For a workbook. Default: its largest sheet."),
-        click.option(
-            "--encoding", metavar="NAME", help="For a table that is not in UTF or Windows-1252."
-        ),
-    ):
-        command = option(command)
-    return command
 
 
 def open_arrays(

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from xornet.cli.inputs import Range, open_arrays, open_model, pixels_option, table_options
-from xornet.cli.train import threads_option
+from xornet.cli.inputs import open_arrays, open_model
+from xornet.cli.options import Range, pixels_option, table_options, threads_option
 
 _ROWS_AT_ONCE = 16_384
 _MOST_SHOWN = 20

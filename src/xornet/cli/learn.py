@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from xornet.cli.inputs import open_model
-from xornet.cli.train import choice, sizes_option
+from xornet.cli.options import choice, sizes_option
 from xornet.files import check_writable
 
 _KINDS = ("regions", "hidden", "network", "loss", "confusion", "compare", "training")
@@ -100,13 +100,10 @@ def explain(data: str | None, separable: bool, as_json: bool, form: str, **optio
         )
         return
     step = lessons.step(data, **options)
-    click.echo(
-        json.dumps(step.as_dict())
-        if as_json or form == "json"
-        else step.markdown()
-        if form == "markdown"
-        else step
-    )
+    if as_json or form == "json":
+        click.echo(json.dumps(step.as_dict()))
+    else:
+        click.echo(step.markdown() if form == "markdown" else step)
 
 
 def _picture(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:

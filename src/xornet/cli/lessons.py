@@ -70,20 +70,11 @@ def step(
         hidden = [len(matrix) - 1 for matrix in weights[1:]]
     low, high = min(y, default=0), max(y, default=0)
     # The output keeps the hidden activation where that can reach the targets.
-    output = (
-        "identity"
-        if low < -1 or high > 1
-        else "tanh"
-        if low < 0 or activation == "tanh"
-        else "sigmoid"
-    )
+    if low < -1 or high > 1 or activation == "identity":
+        output = "identity"
+    else:
+        output = "tanh" if low < 0 or activation == "tanh" else "sigmoid"
     layers = [len(x), *([2] if hidden is None else hidden), len(y)]
-    net = NeuralNetwork(
-        layers,
-        activation,
-        output="identity" if activation == "identity" else output,
-        seed=seed,
-        dtype="float64",
-    )
+    net = NeuralNetwork(layers, activation, output=output, seed=seed, dtype="float64")
     net.weights = weights or [(matrix / np.abs(matrix).max()).round(1) for matrix in net.weights]
     return explain_step(net, x, y, rate, loss)

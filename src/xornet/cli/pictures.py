@@ -62,10 +62,9 @@ def _rows(model: Model, data: str) -> tuple[Array, Array]:
     x, y = (
         np.concatenate(parts) for parts in zip(*model.read(data, with_target=True), strict=True)
     )
-    is_known = y[:, 0] >= 0 if model.interface.labels else ~np.isnan(y[:, 0])
-    return x[is_known], np.array(model.interface.labels)[y[is_known].astype(int)][
-        :, 0
-    ] if model.interface.labels else y[is_known]
+    labels = np.array(model.interface.labels)
+    is_known = y[:, 0] >= 0 if len(labels) else ~np.isnan(y[:, 0])
+    return x[is_known], labels[y[is_known, 0].astype(int)] if len(labels) else y[is_known]
 
 
 def _suits(paint: Callable[..., Any]) -> bool:
@@ -99,9 +98,8 @@ def _like(
     )
     targets = np.unique(y, return_inverse=True)[1] if labels and y.ndim == 1 else y
     outputs = len(labels) if len(labels) > 2 else y[0].size
-    return NeuralNetwork(
-        [math.prod(graph.input_size), *hidden, outputs], next(names, "tanh"), seed=seed
-    ), targets
+    sizes = [math.prod(graph.input_size), *hidden, outputs]
+    return NeuralNetwork(sizes, next(names, "tanh"), seed=seed), targets
 
 
 def _compared(model: Model, x: Array, y: Array) -> Figure:

@@ -32,7 +32,8 @@ class PredictionWriter:
 
     def write(self, x: Array, file_names: Sequence[str] = ()) -> None:
         model = self._model
-        answers = model.answer(x, as_indices=True).reshape(len(x), -1)
+        outputs = model.run(x)
+        answers = model.interface.answers(model.graph, outputs).reshape(len(x), -1)
         columns = [
             self._labels.take(column) if len(self._labels) else pa.array(column)
             for column in answers.T
@@ -41,7 +42,7 @@ class PredictionWriter:
         if self._with_probabilities:
             names = model.interface.labels if len(header) == 1 else range(1, len(header) + 1)
             header += [f"probability_{name}" for name in names]
-            columns += map(pa.array, model.chances(x).T)
+            columns += map(pa.array, model.interface.chances(model.graph, outputs).T)
         if file_names:
             header.append("file")
             columns.append(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from xornet.cli.inputs import table_options
+from xornet.cli.options import choice, sizes_option, table_options, threads_option
 from xornet.cli.output import INTERRUPTED, ProgressReport, remark
 from xornet.files import check_writable
 
@@ -20,33 +20,9 @@ if TYPE_CHECKING:
     from xornet.model import Model
     from xornet.workflow.job import Job
 
-threads_option = click.option(
-    "--threads", type=click.IntRange(1), metavar="N", help="Default: one for each usable CPU."
-)
-
-
-def _sizes(
-    context: click.Context, parameter: click.Parameter, text: str | None
-) -> list[int] | None:
-    if text is None or text.strip().lower() in ("", "0", "none"):
-        return None if text is None else []
-    try:
-        return [int(size) for size in text.strip("[]()").replace(",", " ").split()]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a list of sizes such as 64,64.") from None
-
-
-sizes_option = click.option(
-    "--hidden", callback=_sizes, metavar="N,N", help="Hidden layer sizes; 0 for none."
-)
-
 
 def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
     return [name for names in csv.reader(texts, skipinitialspace=True) for name in names if name]
-
-
-def choice(*names: str) -> click.Choice[str]:
-    return click.Choice(names, case_sensitive=False)
 
 
 @click.command()

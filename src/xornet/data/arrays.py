@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from xornet.errors import DataError
 from xornet.graph.layers import Array, Size
 
-_KEPT_TYPES = (np.float32, np.float64, np.uint8)
+READABLE_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
+"""Data of these types is read where it lies. Each more would be one more kernel to compile."""
 
 
 def as_numbers(values: ArrayLike, name: str) -> Array:
@@ -32,7 +33,7 @@ def as_numbers(values: ArrayLike, name: str) -> Array:
 def readable(array: Array) -> Array:
     """C-contiguous, as the narrowest of uint8, float32 and float64 that holds its values."""
     dtype: Any = array.dtype.newbyteorder("=")
-    if dtype not in _KEPT_TYPES:
+    if dtype not in READABLE_TYPES:
         is_short = dtype.itemsize <= 2 or (
             dtype.kind != "f" and array.size and max(int(array.max()), -int(array.min())) <= 2**24
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xornet.data.arrays import READABLE_TYPES
 from xornet.engine.packing import plan
 from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
@@ -14,7 +15,6 @@ from xornet.graph.layers import Array
 from xornet.kernels import batches
 from xornet.kernels.jit.memory import address_of, allocate, allocate_unset
 from xornet.kernels.jit.threads import with_team
-from xornet.kernels.rows import READABLE_TYPES
 
 _TEAM_COST = 200_000
 """Vector instructions in a batch, below which waking other threads costs more than it saves."""

@@ -31,6 +31,10 @@ class Origin(NamedTuple):
     picks: Array | None
     """(pixels, channels): each element's number in the origin, counted by pixel. None if in order."""
 
+    def reordered(self, weights: Array) -> Array:
+        """A dense layer's (taps, inputs, outputs), for reading the origin where it lies."""
+        return weights if self.picks is None else weights[:, np.argsort(self.picks.ravel())]
+
 
 def origin_of(graph: Graph, value: int) -> Origin:
     chain, source = [], value

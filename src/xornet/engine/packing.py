@@ -7,7 +7,7 @@ import numpy as np
 from xornet.engine.layouts import as_image, origin_of
 from xornet.engine.walks import Geometry
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Activation, Array, Weighted
+from xornet.graph.layers import Activation, Array, Size, Weighted
 from xornet.graph.spatial import Conv, Window
 from xornet.kernels import methods
 from xornet.kernels.channelwise import Depthwise, channelwise_method
@@ -24,14 +24,13 @@ class Packed:
     def __init__(self, graph: Graph, value: int) -> None:
         layer, (self.source,) = graph.node(value)
         assert isinstance(layer, Weighted)
-        self.layer, self.outputs, self._picks = layer, graph.sizes[value][0], None
+        self.layer, self.outputs, self._origin = layer, graph.sizes[value][0], None
         if isinstance(layer, Conv):
             self.size, self.window = graph.sizes[self.source], layer.window
             self.groups, self._pad_value = layer.groups, layer.pad_value
         else:
-            # Reading the input where it lies only takes the weights in another order.
-            origin, stored, self._picks = origin_of(graph, self.source)
-            self.source, self.size = origin, as_image(stored)
+            self._origin = origin = origin_of(graph, self.source)
+            self.source, self.size = origin.value, as_image(origin.size)
             self.window = Window(self.size[1:])
             self.groups = 1
             self._pad_value = 0.0
@@ -42,22 +41,18 @@ class Packed:
         self._is_one_a_tap = isinstance(layer, Conv) and self.channels == 1
         self.is_xnor = graph.precision(value) == "xnor" and not self._is_one_a_tap
         self.method, self.remark = self._choose(graph, value)
-        self.pixel_bytes, self.read = -(-self.channels // 8), None
-        line_bits = 8 * self.pixel_bytes * self.window.kernel[1]
-        plain_steps = self.window.kernel[1] * self.method.steps(self.channels)
-        if (
-            self.is_xnor
-            and isinstance(layer, Conv)
-            and self.method.steps(line_bits) <= _WIDENING_GAIN * plain_steps
-        ):
-            window = self.window
-            lines = Window(
-                (window.kernel[0], 1),
-                (window.stride[0], 1),
-                window.dilation,
-                (window.pads[0], 0, window.pads[2], 0),
-            )
-            self.read = lines, (line_bits, self.size[1], window.output_sides(self.size)[1])
+        self.pixel_bytes = -(-self.channels // 8)
+        self.read = self._widened() if self.is_xnor and isinstance(layer, Conv) else None
+
+    def _widened(self) -> tuple[Window, Size] | None:
+        """The window and the image if the pixels under each line of a window are put side by side."""
+        window, steps = self.window, self.method.steps
+        line_bits = 8 * self.pixel_bytes * window.kernel[1]
+        if steps(line_bits) > _WIDENING_GAIN * window.kernel[1] * steps(self.channels):
+            return None
+        pads = window.pads[0], 0, window.pads[2], 0
+        lines = Window((window.kernel[0], 1), (window.stride[0], 1), window.dilation, pads)
+        return lines, (line_bits, self.size[1], window.output_sides(self.size)[1])
 
     def _choose(self, graph: Graph, value: int) -> tuple[methods.Method, str]:
         dtype = np.dtype(graph.dtype)
@@ -68,9 +63,8 @@ class Packed:
             rows = [len(down.outputs) * len(across.outputs) for down, across in regions]
             plain = methods.fitted_to_regions(plain, rows)
         if self.is_depthwise:
-            return channelwise_method(
-                Depthwise, dtype, outputs
-            ), "not packed: depthwise, one input a tap"
+            method = channelwise_method(Depthwise, dtype, outputs)
+            return method, "not packed: depthwise, one input a tap"
         if not self.layer.is_binary:
             return plain, "not packed: its weights are real"
         if self._is_one_a_tap:
@@ -100,8 +94,7 @@ class Packed:
 
     def _by_tap(self) -> Array:
         weights = self.layer.by_tap()
-        if self._picks is not None:
-            weights = weights[:, np.argsort(self._picks.ravel())]
+        weights = self._origin.reordered(weights) if self._origin else weights
         return weights.reshape(self.window.taps, self.channels, self.outputs)
 
     @cached_property

@@ -27,7 +27,7 @@ from xornet.graph.layers import Array
 from xornet.model import Model
 from xornet.training.architecture import PRECISIONS, Architecture, Parameters
 from xornet.training.examples import Examples
-from xornet.training.settings import ScikitLearn, Settings
+from xornet.training.settings import ScikitLearn, Settings, check_batch
 from xornet.training.state import State
 from xornet.training.trainer import Trainer
 
@@ -230,8 +230,7 @@ class Perceptron(BaseEstimator):
         interface = dataclasses.replace(
             interface, input_names=tuple(getattr(self, "feature_names_in_", ()))
         )
-        self._weights = Weights(State(architecture, "sgd"), interface, self.threads)
-        self._weights.state.load(parameters)
+        self._weights = Weights(State.of(architecture, "sgd", parameters), interface, self.threads)
         self._optimizer: Any = None
         self.n_layers_ = len(sizes)
         self.n_outputs_ = examples.outputs
@@ -271,13 +270,8 @@ class Perceptron(BaseEstimator):
             solvers.minimise(self, weights.state, examples, self._settings(len(examples.rows)))
             solvers.check_weights(weights.state)
             return
-        rule = (
-            "adam"
-            if self.solver == "adam"
-            else "nesterov"
-            if self.nesterovs_momentum
-            else "momentum"
-        )
+        with_momentum = "nesterov" if self.nesterovs_momentum else "momentum"
+        rule = "adam" if self.solver == "adam" else with_momentum
         if not is_partial or self._optimizer is None or weights.state.rule != rule:
             weights.use_rule(rule)
             self._optimizer = solvers.Descent(self.learning_rate_init)
@@ -326,10 +320,7 @@ class Perceptron(BaseEstimator):
                 "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped",
                 stacklevel=5,
             )
-        if self.precision != "float" and min(batch_size, rows) < 2:
-            raise SettingError(
-                "Binary networks use batch norm, which needs batches of 2 rows or more."
-            )
+        check_batch(self.precision, min(batch_size, rows))
         index_type = None if isinstance(x, np.ndarray) else x.indices.dtype
         key = self._checked, x.dtype, index_type, examples.y.dtype, examples.weights is None
         if (

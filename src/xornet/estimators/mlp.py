@@ -110,9 +110,9 @@ class MLPClassifier(ClassifierMixin, Perceptron):
                 "`y` has classes not in `self.classes_`. "
                 f"`self.classes_` has {self.classes_}. 'y' has {np.unique(y)}."
             )
-        return numbers.astype(np.int32) if len(self.classes_) > 2 else numbers[:, None].astype(
-            np.float32
-        ), row_weights
+        if len(self.classes_) > 2:
+            return numbers.astype(np.int32), row_weights
+        return numbers[:, None].astype(np.float32), row_weights
 
     def _class_weights(self, y: Array) -> Array:
         if self.class_weight == "balanced" or self._is_multilabel:
@@ -128,9 +128,8 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         if self._is_multilabel:
             return "logistic", Interface("logic", (0, 1))
         labels = tuple(self.classes_.tolist())
-        return "softmax" if len(labels) > 2 else "logistic", Interface(
-            "classification", labels * (2 if len(labels) == 1 else 1)
-        )
+        interface = Interface("classification", labels * 2 if len(labels) == 1 else labels)
+        return "softmax" if len(labels) > 2 else "logistic", interface
 
     def _validation_score(self, validation: Examples, outputs: Array) -> float:
         return 1 - float(

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from xornet.errors import DivergedError
+from xornet.errors import DataError, DivergedError
 from xornet.graph.layers import Array
 from xornet.kernels.rows import LOOK_AHEAD
 from xornet.training.architecture import Parameters
@@ -196,7 +196,7 @@ def hold_out(
         examples.rows, random_state=random, test_size=share, stratify=strata
     )
     if len(held) < 2:
-        raise ValueError(
+        raise DataError(
             "The validation set is too small. Increase 'validation_fraction' or the size of your dataset."
         )
     weights = (

@@ -35,10 +35,8 @@ class Weights:
 
     def use_rule(self, rule: str) -> None:
         """Start a new optimiser."""
-        parameters = self.state.parameters()
-        self.state = State(self.state.architecture, rule)
+        self.state = State.of(self.state.architecture, rule, self.state.parameters())
         self.trainer = None
-        self.state.load(parameters)
 
     def lend(self) -> tuple[list[Array], list[Array]]:
         """`coefs_` and `intercepts_`. Whatever is done to them counts from the next call on."""

@@ -95,8 +95,7 @@ def explain_step(
     rates = np.array([learning_rate], float)
 
     def stepped(rule: str) -> tuple[Trainer, float]:
-        trainer = Trainer(State(architecture, rule), examples, settings, seed=0)
-        trainer.state.load(parameters)
+        trainer = Trainer(State.of(architecture, rule, parameters), examples, settings, seed=0)
         return trainer, float(trainer.train(rates)[0])
 
     looking, error = stepped("gradient")

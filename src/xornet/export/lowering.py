@@ -93,7 +93,7 @@ class Lowering:
     """`input_type` is "uint8", "float32" or "float64"."""
 
     def __init__(self, graph: Graph, input_type: str) -> None:
-        self._graph = (graph := as_float32(graph))
+        self._graph = graph = as_float32(graph)
         self._input_type = input_type
         self.ops: list[Op] = []
         self.input = Buffer(math.prod(graph.input_size))
@@ -226,81 +226,77 @@ class Lowering:
         return type(layer).__name__.lower(), *shape, *layer.arrays().values()
 
     def _weighted(self, value: int, layer: layers.Weighted, source: int) -> None:
-        graph = self._graph
-        weights = layer.by_tap()
-        outputs = self._graph.sizes[value][0]
-        is_xnor, scaling = graph.precision(value) == "xnor", graph.scaling
-        fields: dict[str, Any] = {
+        graph, weights, outputs = self._graph, layer.by_tap(), self._graph.sizes[value][0]
+        is_xnor = graph.precision(value) == "xnor"
+        if isinstance(layer, spatial.Conv):
+            size, window, get = graph.sizes[source], layer.window, self._get
+            groups, pad = layer.groups, float(layer.pad_value)
+        else:
+            origin = origin_of(graph, source)
+            source, weights = origin.value, origin.reordered(weights)
+            size = as_image(origin.size) if is_xnor else (math.prod(origin.size), 1, 1)
+            window, get, groups, pad = Window(size[1:]), self._stored, 1, 0.0
+        weights = weights.reshape(window.taps, size[0] // groups, groups, outputs // groups)
+        # In the order of the C struct.
+        fields = {
+            "window": _window(window, size),
             "outputs": outputs,
-            "groups": 1,
-            "pad": 0.0,
+            "groups": groups,
+            "pad": pad,
             "gain": 1.0,
+        }
+        fields |= {
             "weights": None,
             "signs": None,
             "bias": layer.bias,
+            "levels": None,
+            "flips": None,
         }
-        if isinstance(layer, spatial.Conv):
-            size, window, get = graph.sizes[source], layer.window, self._get
-            fields |= {"groups": layer.groups, "pad": float(layer.pad_value)}
-        else:
-            # Reading the input where it lies only takes the weights in another order.
-            source, stored, picks = origin_of(graph, source)
-            weights = weights if picks is None else weights[:, np.argsort(picks.ravel())]
-            size = as_image(stored) if is_xnor else (math.prod(stored), 1, 1)
-            get = self._stored
-            window = Window(size[1:])
-        groups = fields["groups"]
-        weights = weights.reshape(window.taps, size[0] // groups, groups, outputs // groups)
-        patch = Buffer(window.taps * size[0] // groups) if window != Window((1, 1)) else None
+        patch = Buffer(0 if window == Window((1, 1)) else window.taps * size[0] // groups)
         if is_xnor and groups == 1:
             function, operand = "xnor_layer", self._get_bits(source)
-            columns = (
-                packed(np.moveaxis(weights[:, :, 0], 1, -1) > 0)
-                .transpose(1, 0, 2)
-                .reshape(outputs, -1)
-            )
-            blocks = np.pad(columns, ((0, -outputs % WORD), (0, 0))).reshape(
-                -1, WORD, columns.shape[1]
-            )
-            fields["signs"] = blocks.transpose(0, 2, 1).ravel()
-            patch = Buffer(2 * columns.shape[1], is_bits=True)
+            fields["signs"] = _xnor_blocks(weights[:, :, 0])
+            patch = Buffer(2 * window.taps * words(size[0]), is_bits=True)
         elif layer.is_binary and (groups == 1 or outputs > groups):
             fields["signs"] = packed(weights > 0).transpose(2, 3, 0, 1).ravel()
-            is_plain = scaling is None or len(scaling.offset) == len(scaling.factor) == 1
-            if (
-                self._input_type == "uint8"
-                and source == 0
-                and isinstance(layer, layers.Dense)
-                and is_plain
-            ):
-                # Whole numbers add far faster on a microcontroller, and need no copy as floats.
-                offset, factor = scaling.table(1)[:, 0] if scaling else (0, 1)
-                shift = -offset * factor * weights.sum(axis=(0, 1, 2)) + (
-                    0 if layer.bias is None else layer.bias
-                )
-                function, operand = "pixel_layer", self.input
-                fields |= {"gain": float(factor), "bias": shift.astype(np.float32)}
+            if source == 0 and (scaling := self._pixel_scaling(layer, weights)):
+                function, operand, fields = "pixel_layer", self.input, fields | scaling
             else:
                 function, operand = "sign_layer", get(source)
         else:
             function, operand = "float_layer", get(source)
             fields["weights"] = weights.transpose(2, 0, 1, 3).astype(np.float32).ravel()
-        readers = graph.readers[value]
-        an_item = pixels(graph.sizes[value])
+        readers, an_item = graph.readers[value], pixels(graph.sizes[value])
         after = graph.layer(readers[0]) if len(readers) == groups == 1 else None
-        is_bits = isinstance(after, layers.Threshold)
-        fields |= (
-            {"levels": after.level, "flips": packed(after.flip)}
-            if isinstance(after, layers.Threshold)
-            else {"levels": None, "flips": None}
-        )
-        record = Record("layer", {"window": _window(window, size), **fields})
-        result = self._emit(
-            function,
-            an_item * (words(outputs) if is_bits else outputs),
-            operand,
-            record,
-            is_bits=is_bits,
-            scratch=patch or Buffer(0),
-        )
-        (self._bits if is_bits else self._reals)[readers[0] if is_bits else value] = result
+        if isinstance(after, layers.Threshold):
+            record = Record("layer", fields | {"levels": after.level, "flips": packed(after.flip)})
+            self._bits[readers[0]] = self._emit(
+                function, an_item * words(outputs), operand, record, is_bits=True, scratch=patch
+            )
+        else:
+            record = Record("layer", fields)
+            self._reals[value] = self._emit(
+                function, an_item * outputs, operand, record, scratch=patch
+            )
+
+    def _pixel_scaling(self, layer: layers.Weighted, weights: Array) -> dict[str, Any] | None:
+        """The gain and bias with which a first layer can read bytes as they are, if it can.
+
+        Whole numbers add far faster on a microcontroller, and need no copy as floats.
+        """
+        scaling = self._graph.scaling
+        is_uniform = scaling is None or len(scaling.offset) == len(scaling.factor) == 1
+        if self._input_type != "uint8" or not isinstance(layer, layers.Dense) or not is_uniform:
+            return None
+        offset, factor = scaling.table(1)[:, 0] if scaling else (0, 1)
+        bias = 0 if layer.bias is None else layer.bias
+        shift = bias - offset * factor * weights.sum(axis=(0, 1, 2))
+        return {"gain": float(factor), "bias": shift.astype(np.float32)}
+
+
+def _xnor_blocks(weights: Array) -> Array:
+    """From (taps, channels, outputs): for each 32 outputs, and each word of a window, their words."""
+    outputs = weights.shape[2]
+    filters = packed(np.moveaxis(weights, 2, 0) > 0).reshape(outputs, -1)
+    blocks = np.pad(filters, ((0, -outputs % WORD), (0, 0))).reshape(-1, WORD, filters.shape[1])
+    return blocks.transpose(0, 2, 1).ravel()

@@ -276,7 +276,7 @@ def _labels(
     writer: _Writer, graph: Graph, interface: Interface, output: str
 ) -> onnx.ValueInfoProto:
     outputs = math.prod(graph.sizes[-1])
-    scores = writer.add("Flatten", output)
+    scores = output if len(graph.sizes[-1]) == 1 else writer.add("Flatten", output)
     if interface.task == "classification" and outputs > 1:
         index = writer.add("ArgMax", scores, axis=1, keepdims=0)
     else:
@@ -288,6 +288,9 @@ def _labels(
         index = writer.add("Reshape", index, [-1]) if interface.task == "classification" else index
     labels = np.array(interface.labels)
     labels = labels if labels.dtype.kind in "ib" else labels.astype(str).astype(object)
-    name = writer.add("Gather", labels, index, output=writer.name("label"))
+    if labels.dtype == np.int64 and np.array_equal(labels, np.arange(len(labels))):
+        name = writer.add("Identity", index, output=writer.name("label"))
+    else:
+        name = writer.add("Gather", labels, index, output=writer.name("label"))
     shape = [writer.batch, *[outputs] * (interface.task == "logic")]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(labels.dtype), shape)

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -114,8 +115,8 @@ def python(graph: Graph, interface: Interface) -> str:
     code = runtime_parts("runtime.py", body + data) + body + data
     imports = [
         f"import {name}"
-        for name in ("base64", "csv", "datetime", "math", "operator", "sys")
-        if f"{name}." in code
+        for name in ("base64", "csv", "datetime", "itertools", "math", "operator", "sys")
+        if re.search(rf"\b{name}[.,]", code)
     ]
     imports += [
         "from array import array",

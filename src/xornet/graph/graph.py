@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -160,6 +160,12 @@ class Graph:
             else "binary-weight"
         )
 
+    def then(self, other: "Graph") -> Self:
+        """This graph, with `other` applied to its output."""
+        nodes = list(self.nodes)
+        appended(nodes, other, len(nodes))
+        return replace(self, nodes=tuple(nodes))
+
     def values(self, x: Array) -> list[Array]:
         """The reference forward pass: the input, then every layer's output."""
         x = np.asarray(x).reshape(len(x), math.prod(self.input_size))
@@ -173,6 +179,14 @@ class Graph:
 
     def forward(self, x: Array) -> Array:
         return self.values(x)[-1]
+
+
+def appended(nodes: list[Node], graph: Graph, source: int) -> int:
+    """Add a graph's nodes to others, with the value `source` as its input. Returns its output."""
+    start = len(nodes)
+    for layer, inputs in graph.nodes:
+        nodes.append(Node(layer, tuple(start + value if value else source for value in inputs)))
+    return len(nodes)
 
 
 def check_size(size: Size) -> Size:

@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from xornet.errors import SettingError
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Size, require
+from xornet.graph.layers import Array, Size, Softmax, require
 
 TASKS = ("classification", "regression", "logic")
 MISSING = ("", "na", "n/a", "nan", "nat", "null", "?", "#n/a", "<na>", "\\n")
@@ -95,6 +98,26 @@ class Interface:
         """Where a yes-or-no output changes its answer: it runs from −1 or from 0, up to 1."""
         is_chance = getattr(graph.nodes[-1].layer, "name", "") in ("sigmoid", "step")
         return 0.0 if self.labels == (-1, 1) and not is_chance else 0.5
+
+    def answers(self, graph: Graph, outputs: Array) -> Array:
+        """From a graph's outputs, values or indices into `labels`. A single column is a vector."""
+        if self.task == "classification" and (classes := math.prod(outputs.shape[1:])) > 1:
+            return outputs.reshape(len(outputs), classes).argmax(axis=1)
+        if self.task != "regression":
+            outputs = (self._chance_of_yes(graph, outputs) >= 0.5).astype(int)
+        return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+    def chances(self, graph: Graph, outputs: Array) -> Array:
+        if self.task == "regression":
+            raise SettingError("This model predicts values, so it has no probabilities.")
+        outputs = outputs.reshape(len(outputs), math.prod(outputs.shape[1:]))
+        if self.task == "classification" and outputs.shape[1] > 1:
+            return outputs if graph.gives_probabilities else Softmax().forward(outputs)
+        yes = self._chance_of_yes(graph, outputs)
+        return np.hstack([1 - yes, yes]) if yes.shape[1] == 1 else yes
+
+    def _chance_of_yes(self, graph: Graph, outputs: Array) -> Array:
+        return np.clip(outputs if self.middle(graph) else (outputs + 1) / 2, 0, 1)
 
     def check(self, graph: Graph) -> None:
         inputs = math.prod(graph.input_size)

@@ -34,17 +34,9 @@ class Window:
             self.taps <= MOST_TAPS and max(*steps, *self.pads) <= MOST_REACH,
             "its window is too large",
         )
-        height, width = (
-            (
-                size[axis + 1]
-                + sum(self.pads[axis::2])
-                - (self.kernel[axis] - 1) * self.dilation[axis]
-                - 1
-            )
-            // self.stride[axis]
-            + 1
-            for axis in (0, 1)
-        )
+        reaches = [(self.kernel[axis] - 1) * self.dilation[axis] + 1 for axis in (0, 1)]
+        padded = [size[axis + 1] + sum(self.pads[axis::2]) for axis in (0, 1)]
+        height, width = ((padded[axis] - reaches[axis]) // self.stride[axis] + 1 for axis in (0, 1))
         require(min(height, width) > 0, f"its window does not fit an image of {size}")
         return height, width
 

@@ -2,12 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from xornet.errors import DataError
+from xornet.files import read_text
 from xornet.graph.layers import Array
 from xornet.hopfield.tours import check_count
 
@@ -27,17 +27,7 @@ class Cities(NamedTuple):
 
 
 def read_cities(path: str | os.PathLike[str]) -> Cities:
-    try:
-        if os.path.getsize(path) > MOST_BYTES:
-            raise DataError(
-                f"{path} is over {MOST_BYTES >> 20} MiB, far more than the network can take."
-            )
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
-    text = content.decode(
-        "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
-    )
+    text = read_text(path, MOST_BYTES)
     if "_SECTION" not in text.upper():
         return _from_table(path)
     _, *parts = _KEYWORD.split("\n".join(text.splitlines()))

@@ -13,8 +13,6 @@ from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
 from xornet.kernels.noise import random_word
 
-READABLE_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
-"""Data of these types is read where it lies. Each more would be one more kernel to compile."""
 LOOK_AHEAD = 4
 """An `order` is read this far past a batch's end, to fetch rows before they are needed."""
 

@@ -117,13 +117,10 @@ def _hard_sigmoid(tensor: Tensor, slope: float, middle: float) -> Tensor:
 
 def _cast(op: Operation) -> Tensor:
     to, like = op.option("to"), op.inputs[-1]
-    dtype = (
-        helper.tensor_dtype_to_np_dtype(to)
-        if to
-        else like.dtype
-        if isinstance(like, np.ndarray)
-        else np.dtype(float)
-    )
+    if to:
+        dtype = helper.tensor_dtype_to_np_dtype(to)
+    else:
+        dtype = like.dtype if isinstance(like, np.ndarray) else np.dtype(float)
     require(dtype.kind == "f", f"it turns real numbers into {dtype}")
     return op.tensor()
 

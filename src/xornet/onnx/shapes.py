@@ -26,19 +26,17 @@ def _shape(op: Operation) -> Array:
 
 def spread_constant(op: Operation) -> Array | None:
     """`Expand` or `ConstantOfShape` up to a tensor's shape. Broadcasting does that later, for free."""
-    if op.kind not in ("Expand", "ConstantOfShape") or op.integers("shape", len(op.inputs) - 1)[
-        :1
-    ] != (op.batch,):
+    if op.kind not in ("Expand", "ConstantOfShape"):
         return None
-    fill = op.option("value")
-    values = (
-        op.constant(0)
-        if op.kind == "Expand"
-        else numpy_helper.to_array(fill)
-        if fill
-        else np.zeros(1, np.float32)
-    )
-    shape = np.broadcast_shapes(values.shape, (1, *op.integers("shape", len(op.inputs) - 1)[1:]))
+    wanted = op.integers("shape", len(op.inputs) - 1)
+    if wanted[:1] != (op.batch,):
+        return None
+    if op.kind == "Expand":
+        values = op.constant(0)
+    else:
+        fill = op.option("value")
+        values = numpy_helper.to_array(fill) if fill else np.zeros(1, np.float32)
+    shape = np.broadcast_shapes(values.shape, (1, *wanted[1:]))
     return np.broadcast_to(values, shape)
 
 

@@ -92,7 +92,8 @@ def _from_file(chosen: list[int], columns: list[Found], random: np.random.Random
         "; those with a missing value are left out." if len(whole) < len(x) else "."
     )
     x = x[rows]
-    values, codes = np.unique(y := y[rows], return_inverse=True)
+    y = y[rows]
+    values, codes = np.unique(y, return_inverse=True)
     if len(values) < 2:
         raise DataError(
             f"{target.name!r} needs two different values in rows where both axes have one."

@@ -52,16 +52,12 @@ def diagnose(case: Case, loss: float, outputs: Array, baseline: float) -> list[F
     """The likeliest cause first; nothing if the network has learned."""
     examples = case.examples
     if examples.is_table:
-        is_unsure = (
-            np.abs(outputs - examples.targets(case.rows)) * examples.cares(case.rows)
-        ).max() > 0.46 * (np.ptp(examples.levels or examples.target_range) or 1)
+        misses = np.abs(outputs - examples.targets(case.rows)) * examples.cares(case.rows)
+        is_unsure = misses.max() > 0.46 * (np.ptp(examples.levels or examples.target_range) or 1)
         has_failed = examples.wrong(case.rows, outputs).any() or is_unsure
     else:
-        has_failed = (
-            not loss
-            <= (0.75 if case.architecture.is_linear and examples.has_two_levels else _POOR)
-            * baseline
-        )
+        is_line = case.architecture.is_linear and examples.has_two_levels
+        has_failed = not loss <= (0.75 if is_line else _POOR) * baseline
     if not has_failed:
         return []
     return (

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
-from xornet.graph.graph import Graph, Node, Scaling
+from xornet.graph.graph import Graph, Node, Scaling, appended
 from xornet.graph.layers import Affine
 from xornet.graph.structure import Add
 from xornet.training import scaling
@@ -46,15 +46,11 @@ def joined(front: Graph, fits: Sequence[Fit], y_scaling: Scaling | None) -> Grap
     """The mean of the networks' outputs, on the features that `front` gives."""
     nodes, total = list(front.nodes), None
     for fit in fits:
-        member = fit.state.architecture.graph(
-            scaling.absorbed(fit.state.parameters(), None, y_scaling)
-        )
-        start = len(nodes)
-        nodes += [
-            Node(layer, (start + source if source else len(front.nodes),))
-            for layer, (source,) in member.nodes
-        ]
-        nodes += [Node(Add(), (len(nodes), total))] if total else []
+        parameters = scaling.absorbed(fit.state.parameters(), None, y_scaling)
+        member = fit.state.architecture.graph(parameters)
+        output = appended(nodes, member, len(front.nodes))
+        if total:
+            nodes.append(Node(Add(), (output, total)))
         total = len(nodes)
     if len(fits) > 1:
         share = np.full(member.sizes[-1], 1 / len(fits), np.float32)

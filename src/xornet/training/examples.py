@@ -75,9 +75,8 @@ class Examples:
                 f"Holding out {validation:.0%} of {len(self.rows)} rows leaves none to train on."
             )
         rows = random.permutation(self.rows)
-        return replace(self, rows=np.sort(rows[held_rows:])), replace(
-            self, rows=np.sort(rows[:held_rows])
-        )
+        kept, held_out = np.sort(rows[held_rows:]), np.sort(rows[:held_rows])
+        return replace(self, rows=kept), replace(self, rows=held_out)
 
     @property
     def has_classes(self) -> bool:
@@ -209,11 +208,8 @@ def _checked_targets(values: ArrayLike, rows: int, outputs: int) -> Array:
         return y.astype(np.float32) if y.dtype == np.uint8 else y
     if y.shape[1] != 1:
         raise DataError(f"y has {y.shape[1]} columns, but the network has {outputs} outputs.")
-    classes = (
-        y[:, 0]
-        .clip(0, min(outputs - 1, 255) if y.dtype == np.uint8 else outputs - 1)
-        .astype(np.int32)
-    )
+    highest = min(outputs - 1, 255) if y.dtype == np.uint8 else outputs - 1
+    classes = y[:, 0].clip(0, highest).astype(np.int32)
     if (is_bad := classes != y[:, 0]).any():
         raise DataError(
             f"With {outputs} outputs, y must be a matrix, or class numbers from 0 to {outputs - 1}; "

@@ -27,13 +27,12 @@ def recipe(architecture: Architecture, rows: int, image_shape: Size, task: str) 
     rows_seen = min(_ROWS_SEEN, _WEIGHTS_SEEN / weights)
     is_wide = min(architecture.sizes[1:-1], default=0) >= 128
     is_float, is_long = architecture.precision == "float", rows >= 10_000
+    drops_out = is_wide and task == "classification" and architecture.precision != "xnor"
     return Settings(
         epochs=min(max(math.ceil(rows_seen / rows), 5), 300),
         learning_rate=0.002 if is_wide and (is_float or is_long) else 0.01,
         schedule="cosine",
-        dropout=0.1
-        if is_wide and task == "classification" and architecture.precision != "xnor"
-        else 0.0,
+        dropout=0.1 if drops_out else 0.0,
         input_dropout=0.1 if image_shape else 0.0,
         weight_decay=1e-5 if is_float else 0.0,
         monitor="error",

@@ -95,10 +95,7 @@ class Settings:
         batch_size = self.batch_size
         rate = self.learning_rate
         batch_size = batch_size or _default_batch_size(architecture, rows, examples.is_table)
-        if architecture.precision != "float" and min(batch_size, rows) < 2:
-            raise SettingError(
-                "Binary networks use batch norm, which needs batches of 2 rows or more."
-            )
+        check_batch(architecture.precision, min(batch_size, rows))
         if rate is None:
             rate = default_rate(architecture, self.optimizer, examples.is_table)
         loss = examples.loss_for(architecture.output, self.loss)
@@ -117,6 +114,11 @@ class Settings:
 def check_whole(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int | Integral) or int(value) < least:
         raise SettingError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def check_batch(precision: str, rows: int) -> None:
+    if precision != "float" and rows < 2:
+        raise SettingError("Binary networks use batch norm, which needs batches of 2 rows or more.")
 
 
 def seeded(seed: int | None) -> np.random.Generator:

@@ -1,6 +1,6 @@
 """A network's parameters and its optimiser's moments, in flat vectors laid out for the kernels."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -42,6 +42,12 @@ class State:
             self.layers.append(
                 LayerViews(block[:, :, :cut], block[:, :, cut : cut + 2], block[:, :, cut + 2 :])
             )
+
+    @classmethod
+    def of(cls, architecture: Architecture, rule: str, parameters: Parameters) -> Self:
+        state = cls(architecture, rule)
+        state.write(parameters)
+        return state
 
     def load(self, parameters: Parameters) -> None:
         """Start from these parameters, with an optimiser that has no past."""

@@ -67,12 +67,10 @@ class Plan(NamedTuple):
         output = "softmax" if self.settings.label_smoothing else "identity"
         architecture = Architecture(sizes, variant.activation, output, self.precision, "float32")
         parameters = architecture.initial(random)
-        state = State(architecture, self.settings.optimizer)
         parameters.weights[0][1:] *= _FIRST_LAYER_GAIN
-        state.load(parameters)
-        return state, dataclasses.replace(
-            self.settings, weight_decay=variant.penalty / rows, dropout=variant.dropout
-        )
+        decay = variant.penalty / rows
+        settings = dataclasses.replace(self.settings, weight_decay=decay, dropout=variant.dropout)
+        return State.of(architecture, settings.optimizer, parameters), settings
 
 
 def plan(rows: int, numbers: int, classes: int, precision: str) -> Plan:

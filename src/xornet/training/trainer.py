@@ -93,9 +93,8 @@ class Trainer:
         coefficients = fixed.astype(self.state.values.dtype)
         epoch = Variable(self._cursor, epochs.EPOCH)
         kind = self.state.rule == "adam", settings.scikit_learn is None
-        return Step(
-            descent.begin_step(*kind, coefficients, fixed, self.state.powers, self._rates, epoch)
-        ), coefficients
+        call = descent.begin_step(*kind, coefficients, fixed, self.state.powers, self._rates, epoch)
+        return Step(call), coefficients
 
     @property
     def has_stepped(self) -> bool:

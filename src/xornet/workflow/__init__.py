@@ -123,23 +123,8 @@ def train(
         Whether what was inferred and the held-out score go to the logger "xornet" as warnings,
         which Python prints, or as information.
     """
-    settings = epochs, batch_size, learning_rate, image_size, seed, threads
-    job = start(
-        data,
-        Options(
-            hidden,
-            arch,
-            precision,
-            task,
-            activation,
-            *settings,
-            target,
-            ignore,
-            encoding,
-            sheet,
-            dates,
-        ),
-    )
+    given = locals()
+    job = start(data, Options(**{name: given[name] for name in Options._fields}))
     report = partial(
         logging.getLogger("xornet").log, logging.WARNING if verbose else logging.INFO, "%s"
     )

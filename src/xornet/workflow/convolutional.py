@@ -9,7 +9,7 @@ import torch
 from xornet.data.arrays import channels_last
 from xornet.data.dataset import Dataset
 from xornet.errors import DataError, SettingError
-from xornet.graph.graph import Graph, Node
+from xornet.graph.graph import Graph
 from xornet.graph.layers import Softmax
 from xornet.graph.structure import Reshape, Transpose
 from xornet.model import Model
@@ -70,15 +70,11 @@ class ConvolutionalJob(ArrayJob):
 
     def model(self) -> Model:
         images = self.examples.x[self.examples.sample(4)].reshape(-1, *self._shape)
-        inner = from_torch(
-            self._fit.network, as_batch(images, self._scaling, torch.device("cpu"))
-        ).graph
-        nodes = [Node(Reshape(self._shape), (0,)), Node(Transpose((2, 0, 1)), (1,))]
-        nodes += [
-            Node(layer, tuple(value + 2 for value in inputs)) for layer, inputs in inner.nodes
-        ]
-        nodes.append(Node(Softmax(), (len(nodes),)))
-        graph = Graph(self.dataset.image_shape, tuple(nodes), scaling=self._scaling)
+        example = as_batch(images, self._scaling, torch.device("cpu"))
+        network = from_torch(self._fit.network, example).graph
+        to_planes = Reshape(self._shape), Transpose((2, 0, 1))
+        front = Graph.chain(self.dataset.image_shape, to_planes, scaling=self._scaling)
+        graph = front.then(network).then(Graph.chain(network.sizes[-1], [Softmax()]))
         return Model(graph, self._with_losses(self.interface), self.options.threads)
 
     @property

@@ -1,7 +1,6 @@
 """A run that trains a dense network."""
 
 import dataclasses
-from typing import Any
 
 from xornet.data.dataset import Dataset
 from xornet.model import Model
@@ -11,7 +10,7 @@ from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
 from xornet.training.settings import seeded
 from xornet.training.state import State
-from xornet.workflow.job import ArrayJob, Options, with_layers
+from xornet.workflow.job import ArrayJob, Options
 
 _OUTPUTS = {"classification": "softmax", "logic": "sigmoid", "regression": "identity"}
 
@@ -31,27 +30,22 @@ class DenseJob(ArrayJob):
         settings = options.over(
             recipes.recipe(architecture, len(examples.rows), self._image_shape, self.interface.task)
         )
-        state = State(architecture, settings.optimizer)
-        state.load(architecture.initial(random))
+        state = State.of(architecture, settings.optimizer, architecture.initial(random))
         self._fit = Fit(state, examples, settings, random, validation, watcher)
 
     def _architecture(self) -> Architecture:
         options, inputs = self.options, self.examples.x.shape[1]
-        hidden = recipes.default_hidden(inputs, options.precision)
-        layers: dict[str, Any] = {
-            "hidden": hidden,
-            "activation": "relu",
-        } | with_layers(options)
-        sizes, activation = (inputs, *layers["hidden"], self.examples.outputs), layers["activation"]
+        if (hidden := options.hidden_sizes()) is None:
+            hidden = recipes.default_hidden(inputs, options.precision)
+        sizes, output = (inputs, *hidden, self.examples.outputs), _OUTPUTS[self.interface.task]
         return Architecture(
-            sizes, activation, _OUTPUTS[self.interface.task], options.precision, "float32"
+            sizes, options.activation or "relu", output, options.precision, "float32"
         )
 
     def _scaled(self, examples: Examples) -> Examples:
         rows = examples.sample(scaling.SAMPLE_ROWS)
-        x_scaling = (scaling.pixel_scaling if self._image_shape else scaling.standardiser)(
-            examples.x[rows]
-        )
+        fitted_to = scaling.pixel_scaling if self._image_shape else scaling.standardiser
+        x_scaling = fitted_to(examples.x[rows])
         y_scaling = (
             scaling.standardiser(examples.y[rows]) if self.interface.task == "regression" else None
         )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,14 @@ class Options(NamedTuple):
     sheet: str | None = None
     dates: str | None = None
 
+    def hidden_sizes(self) -> tuple[int, ...] | None:
+        if self.hidden is None:
+            return None
+        sizes = tuple(self.hidden) if np.iterable(self.hidden) else (self.hidden,)
+        for size in sizes:
+            check_whole("A hidden layer's size", size, 1)
+        return tuple(map(int, sizes))
+
     def over(self, settings: Settings) -> Settings:
         given = {
             name: getattr(self, name)
@@ -50,18 +58,6 @@ class Options(NamedTuple):
         return dataclasses.replace(
             settings, **{name: v for name, v in given.items() if v is not None}
         )
-
-
-def with_layers(options: Options) -> dict[str, Any]:
-    """What the options say of a dense network's layers."""
-    chosen: dict[str, Any] = {"activation": options.activation} if options.activation else {}
-    if options.hidden is not None:
-        for size in (
-            hidden := tuple(options.hidden) if np.iterable(options.hidden) else (options.hidden,)
-        ):
-            check_whole("A hidden layer's size", size, 1)
-        chosen |= {"hidden": tuple(map(int, hidden))}
-    return chosen
 
 
 def hold_out(rows: int) -> tuple[Array, Array]:

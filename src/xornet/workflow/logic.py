@@ -20,7 +20,7 @@ from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
 from xornet.training.settings import Settings, seeded
 from xornet.training.state import State
-from xornet.workflow.job import Job, Options, with_layers
+from xornet.workflow.job import Job, Options
 
 _MOST_PRINTED_ROWS = 64
 _WIDTHS = (16, 32, 64, 128, 256, 640, 1024)
@@ -51,7 +51,8 @@ class LogicJob(Job):
         if not len(rows):
             raise DataError(f"{dataset.name} has only don't-cares, so there is nothing to learn.")
         self._examples = Examples(x, np.ascontiguousarray(y), y.shape[1], rows, is_rule=True)
-        self._layers, self._fits = with_layers(options), list[Fit]()
+        self._hidden = options.hidden_sizes()
+        self._fit: Fit | None = None
 
     def describe(self) -> list[str]:
         (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
@@ -61,8 +62,8 @@ class LogicJob(Job):
         ]
 
     def _hidden_sizes(self) -> Iterator[tuple[int, ...]]:
-        if "hidden" in self._layers:
-            yield self._layers["hidden"]
+        if self._hidden is not None:
+            yield self._hidden
             return
         (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
         least = max(inputs, outputs, 2)
@@ -76,54 +77,43 @@ class LogicJob(Job):
             yield (width,) if width <= 32 else (width, width)
 
     def run(self) -> None:
-        options = self.options
-        examples = self._examples
-        random = seeded(self.options.seed)
-        sizes = list(self._hidden_sizes())
+        random, sizes = seeded(self.options.seed), list(self._hidden_sizes())
         for hidden in sizes:
-            layers = (examples.x.shape[1], *hidden, examples.outputs)
-            architecture = Architecture(
-                layers,
-                self._layers.get("activation", "tanh"),
-                "sigmoid",
-                options.precision,
-                "float32",
-            )
-            batch_size = max(len(examples.rows) // 8, 32) if options.precision == "float" else 1024
-            settings = options.over(
-                Settings(
-                    batch_size=min(batch_size, 1024),
-                    learning_rate=0.05 if max(hidden, default=0) <= 16 else 0.02,
-                )
-            )
-            state = State(architecture, settings.optimizer)
-            state.load(architecture.initial(random))
-            fit = (Fit if options.epochs else AutomaticFit)(
-                state,
-                scaling.conditioned(examples, architecture),
-                settings,
-                random,
-                None,
-                self._watcher,
-            )
+            self._fit = fit = self._new_fit(hidden, random)
             if isinstance(fit, AutomaticFit) and hidden != sizes[-1]:
-                fit.restarts = 10 if len(examples.rows) <= 16 else 0
-                fit.budget = 1e8
-                fit.attempt_budget = max(2e9, 300 * fit.trainer.epoch_cost)
-            self._fits = [fit]
+                # Trying the next network is quicker than insisting on this one.
+                fit.restarts = 10 if len(self._examples.rows) <= 16 else 0
+                fit.budget, fit.attempt_budget = 1e8, max(2e9, 300 * fit.trainer.epoch_cost)
             fit.run()
             if not len(self._wrong(self.model())):
                 return
 
+    def _new_fit(self, hidden: tuple[int, ...], random: np.random.Generator) -> Fit:
+        options, examples = self.options, self._examples
+        sizes, activation = (
+            (examples.x.shape[1], *hidden, examples.outputs),
+            options.activation or "tanh",
+        )
+        architecture = Architecture(sizes, activation, "sigmoid", options.precision, "float32")
+        batch_size = max(len(examples.rows) // 8, 32) if options.precision == "float" else 1024
+        rate = 0.05 if max(hidden, default=0) <= 16 else 0.02
+        settings = options.over(Settings(batch_size=min(batch_size, 1024), learning_rate=rate))
+        state = State.of(architecture, settings.optimizer, architecture.initial(random))
+        examples = scaling.conditioned(examples, architecture)
+        kind = Fit if options.epochs else AutomaticFit
+        return kind(state, examples, settings, random, None, self._watcher)
+
+    @property
+    def _latest(self) -> Fit:
+        assert self._fit
+        return self._fit
+
     def model(self) -> Model:
         # A truth table's weights are for reading, so they take the scaling in.
-        (fit,) = self._fits
-        parameters = scaling.absorbed(fit.state.parameters(), fit.examples.x_scaling, None)
-        return Model(
-            fit.state.architecture.graph(parameters),
-            self._with_losses(self.interface),
-            self.options.threads,
-        )
+        state = self._latest.state
+        parameters = scaling.absorbed(state.parameters(), self._latest.examples.x_scaling, None)
+        graph = state.architecture.graph(parameters)
+        return Model(graph, self._with_losses(self.interface), self.options.threads)
 
     def _wrong(self, model: Model) -> Array:
         rows = self._examples.rows
@@ -133,7 +123,7 @@ class LogicJob(Job):
         x, wrong = self._examples.x, self._wrong(model)
         summary = (
             f"{len(x) - len(wrong):,} of {len(x):,} rows right, "
-            f"with {self._fits[0].state.architecture.name}"
+            f"with {self._latest.state.architecture.name}"
         )
         rows = np.arange(len(x)) if len(x) <= _MOST_PRINTED_ROWS else wrong[:_MOST_PRINTED_ROWS]
         if not len(rows):
@@ -164,8 +154,8 @@ class LogicJob(Job):
 
     @property
     def history(self) -> History:
-        return self._fits[0].history
+        return self._latest.history
 
     @property
     def has_stepped(self) -> bool:
-        return any(fit.trainer.has_stepped for fit in self._fits)
+        return self._fit is not None and self._fit.trainer.has_stepped

@@ -26,15 +26,14 @@ from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Progress, Watcher
 from xornet.training.scaling import standardiser
 from xornet.training.settings import seeded
-from xornet.workflow.job import LEAST_ROWS, Job, Options, hold_out, with_layers
-from xornet.workflow.leaks import leaks
+from xornet.workflow.findings import describe, leaks
+from xornet.workflow.job import LEAST_ROWS, Job, Options, hold_out
 
 
 class _Stage(NamedTuple):
-    """The table as it is encoded when fitted on some of its rows."""
+    """Some of the table's rows, and the encoding that was fitted on them."""
 
-    interface: Interface
-    x: Array
+    columns: list[Found]
     embedding: Embedding
     examples: Examples
 
@@ -52,87 +51,58 @@ class TableJob(Job):
         self._kept, self._held = self._rows[kept], self._rows[held]
         numbers = sum(found.column.kind != "category" for found in table.features)
         plan = table_recipe.plan(len(self._rows), numbers, len(table.labels), options.precision)
-        self._plan = plan.with_layers(**with_layers(options))._replace(
-            settings=options.over(plan.settings)
-        )
+        plan = plan.with_layers(options.hidden_sizes(), options.activation)
+        self._plan = plan._replace(settings=options.over(plan.settings))
         self._members = Members(self._threads, self._report)
         self._begun: list[tuple[_Stage, list[Fit]]] = []
         self._scores: Scores = {}
         self.interface = Interface("classification" if table.labels else "regression", table.labels)
 
     def describe(self) -> list[str]:
-        table, plan = self.table, self._plan
-        kinds: dict[str, list[str]] = {}
-        for at, (column, values) in enumerate(table.columns):
-            detail = {
-                "category": len(column.categories),
-                "unused": column.note,
-                "date": column.date_order,
-            }.get(column.kind)
-            if column.kind == "number" and (missing := np.isnan(values).sum()):
-                detail = f"{missing:,} missing"
-            kinds.setdefault(column.kind, []).append(
-                (column.name or f"column {at + 1}") + (f" ({detail})" if detail else "")
-            )
-        titles = {
-            "number": "Numbers",
-            "category": "Categories",
-            "date": "Dates",
-            "unused": "Left out",
-        }
-        form = ", ".join(filter(None, [table.form, "" if table.has_header else "no header"]))
-        task = f"{len(table.labels):,} classes" if table.labels else "regression"
+        plan = self._plan
         networks = f"{plan.members} networks" if plan.members > 1 else "a network"
         return [
-            f"Read {len(self._y):,} rows of {len(table.columns):,} columns"
-            + (f" ({form})." if form else "."),
-            *table.remarks,
-            f"Target: {table.columns[table.target].column.name!r}, column {table.target + 1}: {task}.",
-            *(
-                f"{title}: {_listed(kinds[kind])}."
-                for kind, title in titles.items()
-                if kind in kinds
-            ),
-            *leaks(table, self._kept, self._held),
+            *describe(self.table),
+            *leaks(self.table, self._kept, self._held),
             f"Training {networks} ({self.options.precision}) with hidden layers {list(plan.hidden)}.",
         ]
 
     def run(self) -> None:
         plan = self._plan
+        variants, scales = self._run_pilots()
+        stage = self._stage(self._rows, scales)
+        self._train(stage, plan.hidden, [(variant, stage.examples.rows) for variant in variants])
+
+    def _run_pilots(self) -> tuple[list[table_recipe.Variant], Array]:
+        """Score the recipe, and return the variants that it chose and a scale for each column."""
+        plan = self._plan
         rows = self._random.permutation(self._kept)[: table_recipe.MOST_PILOT_ROWS]
         stage, fifth = self._stage(rows, None), len(rows) // 5
-        folds = [np.split(np.roll(rows, fold * fifth), [fifth]) for fold in range(plan.folds)]
-        tries = [(variant, kept) for variant in plan.variants for _, kept in folds]
-        pilots = np.reshape(
-            np.array(self._train(stage, plan.pilot_hidden, tries), object), (-1, plan.folds)
-        )
-        errors = [
-            np.concatenate(
-                [self._errors(fit, held) for fit, (held, _) in zip(fits, folds, strict=True)],
-                axis=None,
-            )
-            for fits in pilots
+        folds = [
+            np.split(np.roll(stage.examples.rows, fold * fifth), [fifth])
+            for fold in range(plan.folds)
         ]
-        chosen = table_recipe.best_mixture(np.array(errors, float), plan.members)
-        pilot = self._model(
-            stage,
-            [
-                fit
-                for variant in chosen
-                for fit in pilots[variant][: 1 if plan.members == 1 else None]
-            ],
+        tries = [(variant, kept) for variant in plan.variants for _, kept in folds]
+        fits = self._train(stage, plan.pilot_hidden, tries)
+        by_variant = [fits[at : at + plan.folds] for at in range(0, len(fits), plan.folds)]
+        errors = [
+            [self._errors(fit, held) for fit, (held, _) in zip(pilots, folds, strict=True)]
+            for pilots in by_variant
+        ]
+        chosen = table_recipe.best_mixture(
+            np.array(errors, float).reshape(len(errors), -1), plan.members
         )
+        pilots = [fit for at in chosen for fit in by_variant[at]]
+        pilot = self._model(stage, pilots[:1] if plan.members == 1 else pilots)
+
         tally = Tally(self.interface)
-        tally.add(pilot.answer(stage.x[self._held]), self._answers(self._held))
+        tally.add(pilot.answer(_encoded(stage.columns, self._held)), self._answers(self._held))
         self._scores = tally.scores() | {"baseline": self._baseline()}
-        widths = [column.inputs for column in stage.interface.columns if column.is_input]
-        sample = stage.x[rows[: max(min(500, 50_000 // len(widths)), 20)]]
+
+        widths = [column.inputs for column, _ in stage.columns if column.is_input]
+        sample = _encoded(stage.columns, rows[: max(min(500, 50_000 // len(widths)), 20)])
         scales = table_recipe.column_scales(pilot.run, sample, widths)
-        self._train(
-            self._stage(self._rows, scales),
-            plan.hidden,
-            [(plan.variants[at], self._rows) for at in chosen],
-        )
+        return [plan.variants[at] for at in chosen], scales
 
     def _errors(self, fit: Fit, rows: Array) -> Array:
         return fit.trainer.assess(fit.examples, rows).outputs - fit.examples.targets(rows)
@@ -148,27 +118,21 @@ class TableJob(Job):
         return float(np.sqrt(np.mean((held - kept.mean()) ** 2)))
 
     def _stage(self, rows: Array, scales: Array | None) -> _Stage:
-        table = self.table
-        found = [fit_column(each, rows) if each.column.is_input else each for each in table.columns]
-        columns = tuple(each.column for each in found)
-        inputs = [column for column in columns if column.is_input]
-        interface = dataclasses.replace(
-            self.interface, columns=columns, has_header=table.has_header
-        )
-        x = encode([each for each in found if each.column.is_input])
-        embedding = Embedding.fitted(x[rows], inputs, self._plan.bends)
+        found = [
+            fit_column(each, rows) if each.column.is_input else each for each in self.table.columns
+        ]
+        inputs = [column for column, _ in found if column.is_input]
+        x, y = _encoded(found, rows), self._y[rows]
+        embedding = Embedding.fitted(x, inputs, self._plan.bends)
         gains = np.where(embedding.is_bend, table_recipe.BEND_GAIN, 1)
         if scales is not None:
             gains *= np.repeat(scales, [column.inputs for column in inputs])[embedding.sources]
         embedding = embedding.with_gains(gains)
         features = Model(embedding.graph(), threads=self._threads).run(x)
-        y_scaling = None if table.labels else standardiser(self._y[rows])
-        return _Stage(
-            interface,
-            x,
-            embedding,
-            Examples(features, self._y, len(table.labels) or 1, rows, None, None, y_scaling),
-        )
+        outputs = len(self.table.labels) or 1
+        y_scaling = None if self.table.labels else standardiser(y)
+        examples = Examples(features, y, outputs, np.arange(len(rows)), y_scaling=y_scaling)
+        return _Stage(found, embedding, examples)
 
     def _train(
         self,
@@ -194,7 +158,11 @@ class TableJob(Job):
 
     def _model(self, stage: _Stage, fits: list[Fit]) -> Model:
         graph = joined(stage.embedding.graph(), fits, stage.examples.y_scaling)
-        return Model(graph, self._with_losses(stage.interface), self.options.threads)
+        columns = tuple(column for column, _ in stage.columns)
+        interface = dataclasses.replace(
+            self.interface, columns=columns, has_header=self.table.has_header
+        )
+        return Model(graph, self._with_losses(interface), self.options.threads)
 
     def model(self) -> Model:
         """After Ctrl-C: the last stage's finished networks or, with none at all, those begun."""
@@ -228,6 +196,10 @@ class TableJob(Job):
         return any(fit.trainer.has_stepped for _, fits in self._begun for fit in fits)
 
 
+def _encoded(columns: list[Found], rows: Array) -> Array:
+    return encode([(column, values[rows]) for column, values in columns if column.is_input])
+
+
 def _by_content(columns: list[Found]) -> Array:
     """An order of the rows that depends on what they hold, and not on where they stand in the file."""
     keys = np.zeros(len(columns[0].values), np.uint64)
@@ -236,7 +208,3 @@ def _by_content(columns: list[Found]) -> Array:
         bits = (np.nan_to_num(values, nan=np.pi).astype(np.float32) + 0).view(np.uint32)
         keys = (keys ^ (keys >> 29) ^ bits) * np.uint64(0x9E3779B97F4A7C15)
     return np.argsort(keys, kind="stable")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:40]) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")

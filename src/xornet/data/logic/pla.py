@@ -9,6 +9,7 @@ import numpy as np
 from xornet.data.dataset import Dataset
 from xornet.data.logic.truth_tables import all_rows, check_size
 from xornet.errors import DataError
+from xornet.files import read_text
 
 MOST_BYTES = 2**26
 _MOST_MARKS = 2**32
@@ -65,12 +66,7 @@ class Pla(NamedTuple):
 
 
 def read_pla(path: Path) -> Pla:
-    if path.stat().st_size > MOST_BYTES:
-        raise DataError(f"{path} is over {MOST_BYTES >> 20} MiB, the limit for a PLA file.")
-    content = path.read_bytes()
-    text = content.decode(
-        "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
-    )
+    text = read_text(path, MOST_BYTES)
     settings: dict[str, list[str]] = {}
     terms: list[tuple[str, str]] = []
     pending, line_number = "", 0

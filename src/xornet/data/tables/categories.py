@@ -17,13 +17,9 @@ def loose(text: str) -> str:
     """Without what re-saving a file changes: letter case, spacing, a full stop, zeros around a number."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     text = text.removesuffix(".") if text[-2:-1].isalpha() else text
-    return (
-        str(int(number[1]))
-        if (number := _NUMBER.fullmatch(text))
-        else ""
-        if text in MISSING
-        else text
-    )
+    if number := _NUMBER.fullmatch(text):
+        return str(int(number[1]))
+    return "" if text in MISSING else text
 
 
 def find_categories(cells: Cells) -> tuple[list[str], Array]:
@@ -46,9 +42,8 @@ def find_categories(cells: Cells) -> tuple[list[str], Array]:
         set(keys), key=lambda key: (int(key) if key.isdecimal() and len(key) < 16 else -1, key)
     )
     numbers = {key: number for number, key in enumerate(ordered)}
-    return [chosen[key] for key in ordered], np.array([numbers[key] for key in keys], np.int64)[
-        indices
-    ]
+    codes = np.array([numbers[key] for key in keys], np.int64)
+    return [chosen[key] for key in ordered], codes[indices]
 
 
 class Lookup:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,15 +49,33 @@ def _glance(cells: Cells) -> Cells:
     )
 
 
+def _are_codes(cells: Cells) -> bool:
+    """A few different numbers, some with a leading zero."""
+    texts, _ = cells.distinct()
+    return len(texts) <= 100 and bool(pc.any(pc.match_substring_regex(texts, r"^0\d+$")).as_py())
+
+
 class Survey:
     """The decimal mark and the order of dates are the file's, so one column can settle another's."""
 
     def __init__(self, columns: list[Cells], dates: str | None, likely_mark: str) -> None:
-        self._dates = dates
-        self._glances = {cells: Numbers(_glance(cells)) for cells in columns if not cells.is_typed}
-        marks = [numbers.proven_mark for numbers in self._glances.values() if not numbers.share[1]]
-        self._mark = max(".,", key=marks.count) if any(marks) else None
-        self._likely_mark = likely_mark
+        self._dates, self._likely_mark = dates, likely_mark
+        self._glances = {cells: _glance(cells) for cells in columns if not cells.is_typed}
+        # Plain numbers, which most columns hold, need none of the slow pattern matching.
+        self._written = {
+            cells: Numbers(glance)
+            for cells, glance in self._glances.items()
+            if (values := plain_numbers(glance)) is None or np.isinf(values).any()
+        }
+        self._has_decimal_comma = any(each.proven_mark == "," for each in self._written.values())
+
+    @cached_property
+    def _mark(self) -> str | None:
+        read = (
+            self._written.get(cells) or Numbers(glance) for cells, glance in self._glances.items()
+        )
+        marks = [numbers.proven_mark for numbers in read if not numbers.share[1]]
+        return max(".,", key=marks.count) if any(marks) else None
 
     def read(self, name: str, cells: Cells) -> Found:
         if not pa.types.is_boolean(cells.values.type) and (
@@ -70,16 +89,11 @@ class Survey:
         return Found(Column(name, "category", tuple(categories)), codes)
 
     def _as_numbers(self, name: str, cells: Cells) -> Found | None:
-        glance = self._glances.get(cells)
-        if glance and glance.share[1] > glance.share[0]:
+        glance, written = self._glances.get(cells), self._written.get(cells)
+        if (written and written.share[1] > written.share[0]) or (glance and _are_codes(glance)):
             return None
-        if (
-            glance
-            and len(glance.texts) <= 100
-            and pc.any(pc.match_substring_regex(glance.texts, r"^0\d+$")).as_py()
-        ):
-            return None
-        if (not glance or self._mark != ",") and (values := plain_numbers(cells)) is not None:
+        may_be_plain = not (glance and self._has_decimal_comma and self._mark == ",")
+        if may_be_plain and (values := plain_numbers(cells)) is not None:
             return Found(Column(name, "number"), check_range(cells, values))
         numbers = Numbers(cells)
         if not _is_of_kind(numbers.share, len(numbers.texts)):
@@ -110,9 +124,8 @@ def why_useless(found: Found) -> str | None:
     if column.kind == "category":
         filled = len(values) - (values == 0).sum() * (column.categories[0] == "")
         is_prose = np.mean([text.count(" ") for text in column.categories]) >= 1.5
-        if (len(distinct) > _FEW_CATEGORIES and len(distinct) > filled / 2) or len(distinct) == len(
-            values
-        ) > 5:
+        is_varied = len(distinct) > max(_FEW_CATEGORIES, filled / 2)
+        if is_varied or len(distinct) == len(values) > 5:
             return "free text" if is_prose else "an ID"
     if (
         column.kind == "number"

@@ -25,13 +25,10 @@ def open_table(data: Any, hints: Hints, names: Collection[str]) -> Iterator[Shee
     if not isinstance(data, str | os.PathLike | io.BytesIO):
         yield typed.from_memory(data)
         return
-    source = (
-        "The file"
-        if isinstance(data, io.BytesIO)
-        else "Standard input"
-        if data == "-"
-        else os.fspath(data)
-    )
+    if isinstance(data, io.BytesIO):
+        source = "The file"
+    else:
+        source = "Standard input" if data == "-" else os.fspath(data)
     with ExitStack() as stack:
         file = data if isinstance(data, io.BytesIO) else _seekable(data, stack)
         start = file.read(4)

@@ -1,6 +1,5 @@
 """A table read whole for training: its target, and the columns that can predict it."""
 
-import dataclasses
 import difflib
 import re
 from collections.abc import Sequence
@@ -17,9 +16,9 @@ from xornet.data.tables.inference import Found, Survey, unused, why_useless
 from xornet.data.tables.layout import name_key
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.sheet import Cells, Chunk, Sheet
-from xornet.data.targets import MOST_CLASSES, are_classes
+from xornet.data.tables.target import read_target
 from xornet.errors import DataError, SettingError
-from xornet.graph.interface import Column, Label
+from xornet.graph.interface import Label
 from xornet.graph.layers import Array
 
 _BITS = {"0": 0, "1": 1, "-": -1, "x": -1, "": -1}
@@ -55,17 +54,12 @@ def read_table(
     with open_table(data, hints, wanted) as sheet:
         chunk, remarks = _whole(sheet), []
     names = sheet.names
-    parts = [target] if target is None or str(target) in names else str(target).split(",")
-    if not ignore and task in (None, "logic") and (bits := _bits(sheet, chunk)) is not None:
-        targets = (
-            None
-            if target is None
-            else [_find(sheet, names, part) for part in parts if part is not None]
-        )
-        if table := from_columns(
-            sheet.source, sheet.header, bits, targets, is_declared=task == "logic"
-        ):
-            return table
+    if (
+        not ignore
+        and task in (None, "logic")
+        and (rule := _truth_table(sheet, chunk, target, task))
+    ):
+        return rule
     if task == "logic":
         raise DataError(
             f"For a logic task, every column of {sheet.source} must hold 0 and 1, or - in an output."
@@ -78,40 +72,39 @@ def read_table(
     ignored = {_find(sheet, names, name) for name in ignore}
     if target_at in ignored:
         raise SettingError(f"The target, {names[target_at]!r}, cannot be ignored.")
-    if any(
-        _TOTAL.fullmatch(str(column[-1].as_py())) and not _TOTAL.fullmatch(str(column[0].as_py()))
-        for column in chunk.columns[:1]
-    ):
+    first_cell, last_cell = (str(chunk.columns[0][at].as_py()) for at in (0, -1))
+    if _TOTAL.fullmatch(last_cell) and not _TOTAL.fullmatch(first_cell):
         remarks.append(f"Left out line {chunk.lines[-1]}, a total.")
         chunk = chunk.where(chunk.lines != chunk.lines[-1])
     survey, cells = _surveyed(sheet, chunk, hints.dates)
-    goal, labels = _target(survey, names[target_at], cells[target_at], task)
+    goal, labels = read_target(survey, names[target_at], cells[target_at], task)
     if not (has_target := ~np.isnan(goal.values)).all():
         remarks.append(
             f"Left out {(~has_target).sum():,} rows with no target, "
             f"the first on line {chunk.lines[has_target.argmin()]}."
         )
-    columns = [
-        goal
-        if at == target_at
-        else unused(name, "ignored")
-        if at in ignored
-        else survey.read(name, cells[at])
-        for at, name in enumerate(names)
-    ]
-    columns = [
-        Found(column, values[has_target]) if len(values) else Found(column, values)
-        for column, values in columns
-    ]
-    return Table(
-        sheet.source,
-        sheet.form,
-        sheet.header is not None,
-        _without_useless(sheet.source, columns),
-        target_at,
-        labels,
-        remarks,
-    )
+    columns = []
+    for at, name in enumerate(names):
+        if at in ignored:
+            columns.append(unused(name, "ignored"))
+        else:
+            column, values = goal if at == target_at else survey.read(name, cells[at])
+            columns.append(Found(column, values[has_target]))
+    columns, has_header = _without_useless(sheet.source, columns), sheet.header is not None
+    return Table(sheet.source, sheet.form, has_header, columns, target_at, labels, remarks)
+
+
+def _truth_table(
+    sheet: Sheet, chunk: Chunk, target: str | int | None, task: str | None
+) -> Dataset | None:
+    """Its target may name several columns, with commas between them."""
+    if (bits := _bits(sheet, chunk)) is None:
+        return None
+    names, targets = sheet.names, None
+    if target is not None:
+        parts = [str(target)] if str(target) in names else str(target).split(",")
+        targets = [_find(sheet, names, part) for part in parts]
+    return from_columns(sheet.source, sheet.header, bits, targets, is_declared=task == "logic")
 
 
 def read_columns(data: Any, most_bytes: int) -> list[Found]:
@@ -179,62 +172,6 @@ def _find(sheet: Sheet, names: list[str], wanted: str | int) -> int:
     near = difflib.get_close_matches(text, names, 1)
     hint = f"Did you mean {near[0]!r}?" if near else f"It has {_listed(names)}."
     raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")
-
-
-def _target(
-    survey: Survey, name: str, cells: Cells, task: str | None
-) -> tuple[Found, tuple[Label, ...]]:
-    column, values = survey.read(name, cells)
-    present = values[~np.isnan(values)]
-    if task == "regression" or (
-        task is None and column.kind == "number" and not are_classes(present)
-    ):
-        if column.kind != "number":
-            row = next(
-                (
-                    row
-                    for row, cell in enumerate(cells.values.to_pylist())
-                    if re.search(r"[^\d.,\s-]", str(cell))
-                ),
-                0,
-            )
-            raise cells.error(row, "is not a number, which a target for regression must be")
-        return Found(dataclasses.replace(column, kind="target"), values), ()
-    labels: list[Any]
-    if column.kind == "number":
-        numbers, first_rows = np.unique(present, return_index=True)
-        spellings = cells.values.filter(~np.isnan(values)).take(first_rows).to_pylist()
-        labels = [
-            _as_label(spelling, number)
-            for spelling, number in zip(spellings, numbers.tolist(), strict=True)
-        ]
-        labels = labels if len(set(map(type, labels))) == 1 else list(map(str, labels))
-        codes = np.where(np.isnan(values), np.nan, np.searchsorted(numbers, values))
-    else:
-        column, codes = survey.as_categories(name, cells)
-        has_missing = column.categories[0] == ""
-        labels = list(column.categories[has_missing:])
-        codes = np.where(codes < has_missing, np.nan, codes - has_missing)
-        labels = (
-            [label == "true" for label in labels]
-            if pa.types.is_boolean(cells.values.type)
-            else labels
-        )
-    if not 2 <= len(labels) <= min(MOST_CLASSES, max(len(present) / 2, 20)):
-        raise DataError(
-            f"The target {name!r} has {len(labels):,} different values in {len(present):,} rows: "
-            f"too {'few' if len(labels) < 2 else 'many'} to be classes."
-        )
-    return Found(Column(name, "target"), codes), tuple(labels)
-
-
-def _as_label(spelling: Any, number: float) -> Label:
-    """A number where that prints as the file spells it."""
-    if number.is_integer() and (
-        not isinstance(spelling, str) or spelling.strip() == str(int(number))
-    ):
-        return int(number)
-    return spelling.strip() if isinstance(spelling, str) else number
 
 
 def _without_useless(source: str, columns: list[Found]) -> list[Found]:

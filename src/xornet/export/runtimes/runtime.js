@@ -37,46 +37,76 @@ function threshold(x, rows, channels, levels, flips) {
 }
 
 
-function finish(sums, layer) {
-  const values = layer.bias ? sums.map((sum, at) => sum + layer.bias[at % layer.outputs]) : sums;
-  return layer.levels ? threshold(values, sums.length / layer.outputs, layer.outputs, layer.levels, layer.flips) : values;
+function finish(sums, { bias, outputs, levels, flips }) {
+  for (let row = 0; bias && row < sums.length; row += outputs) for (let j = 0; j < outputs; j++) sums[row + j] += bias[j];
+  return levels ? threshold(sums, sums.length / outputs, outputs, levels, flips) : sums;
 }
 
 
-/** `dot` gives one output's sum, from a group's inputs under the window. */
-function real_layer(x, layer, dot) {
+/** `multiply` puts into `sums`, from `first` on, a group's outputs for its inputs under the window. */
+function real_layer(x, layer, multiply) {
   const w = layer.window, count = w.channels / layer.groups, outputs = layer.outputs / layer.groups;
   const sums = new Float32Array(w.out_height * w.out_width * layer.outputs);
-  const seen = new Float32Array(w.kernel_y * w.kernel_x * count);
+  const seen = (layer.seen ??= new Float32Array(w.kernel_y * w.kernel_x * count));
   each_window(w, (pixel, taps) => {
     for (let group = 0; group < layer.groups; group++) {
-      taps.forEach((at, tap) => {
-        for (let c = 0; c < count; c++) seen[tap * count + c] = at < 0 ? layer.pad : x[at * w.channels + group * count + c];
-      });
-      for (let j = 0; j < outputs; j++) sums[pixel * layer.outputs + group * outputs + j] = dot(seen, group, j, outputs);
+      for (let tap = 0; tap < taps.length; tap++)
+        for (let c = 0, at = taps[tap]; c < count; c++) seen[tap * count + c] = at < 0 ? layer.pad : x[at * w.channels + group * count + c];
+      multiply(layer, seen, group, outputs, sums, pixel * layer.outputs + group * outputs);
     }
   });
   return finish(sums, layer);
 }
 
 
-function float_layer(x, layer) {
-  return real_layer(x, layer, (seen, group, output, outputs) => {
-    let sum = 0;
-    for (let k = 0; k < seen.length; k++) sum += seen[k] * layer.weights[(group * seen.length + k) * outputs + output];
-    return sum;
-  });
+/** Four outputs at a time, as each addition has to wait for the one before it. */
+function float_sums({ weights }, seen, group, outputs, sums, first) {
+  for (let j = 0; j < outputs; j += 4) {
+    const last = outputs - j - 1, second = Math.min(1, last), third = Math.min(2, last), fourth = Math.min(3, last);
+    let a = 0, b = 0, c = 0, d = 0;
+    for (let k = 0, at = group * seen.length * outputs + j; k < seen.length; k++, at += outputs) {
+      const value = seen[k];
+      a += value * weights[at];
+      b += value * weights[at + second];
+      c += value * weights[at + third];
+      d += value * weights[at + fourth];
+    }
+    sums[first + j] = a;
+    sums[first + j + second] = b;
+    sums[first + j + third] = c;
+    sums[first + j + fourth] = d;
+  }
 }
 
 
-/** Real inputs and binary weights: a word holds one input's signs for 32 outputs. */
+function float_layer(x, layer) {
+  return real_layer(x, layer, float_sums);
+}
+
+
+const totals = new Float64Array(256);
+
+
+/** A word holds one input's signs for 32 outputs. For each 8, inputs with the same signs are added up first. */
+function sign_sums({ signs }, seen, group, outputs, sums, first) {
+  for (let j = 0; j < outputs; j += 8) {
+    const start = (group * Math.ceil(outputs / 32) + (j >> 5)) * seen.length;
+    totals.fill(0);
+    for (let k = 0; k < seen.length; k++) totals[(signs[start + k] >>> j) & 255] += seen[k];
+    for (let bit = 7; bit >= 0; bit--) {
+      let sum = 0;
+      for (let low = 0, high = 1 << bit; low < 1 << bit; low++, high++) {
+        sum += totals[high] - totals[low];
+        totals[low] += totals[high];
+      }
+      if (j + bit < outputs) sums[first + j + bit] = sum;
+    }
+  }
+}
+
+
 function sign_layer(x, layer) {
-  return real_layer(x, layer, (seen, group, output, outputs) => {
-    const first = (group * Math.ceil(outputs / 32) + (output >> 5)) * seen.length;
-    let sum = 0;
-    for (let k = 0; k < seen.length; k++) sum += seen[k] * (((layer.signs[first + k] >>> output) & 1) * 2 - 1);
-    return sum;
-  });
+  return real_layer(x, layer, sign_sums);
 }
 
 
@@ -207,11 +237,14 @@ function clip(x, rows, channels, lows, highs) {
 
 
 function log_softmax(x, rows, channels) {
-  const totals = Array.from({ length: rows }, (_, row) => {
-    const values = x.subarray(row * channels, (row + 1) * channels), peak = values.reduce((a, b) => Math.max(a, b));
-    return peak + Math.log(values.reduce((sum, z) => sum + Math.exp(z - peak), 0));
-  });
-  return x.map((z, at) => z - totals[Math.floor(at / channels)]);
+  const result = new Float32Array(x.length);
+  for (let start = 0, stop = channels; start < x.length; start = stop, stop += channels) {
+    let peak = -Infinity, total = 0;
+    for (let at = start; at < stop; at++) peak = Math.max(peak, x[at]);
+    for (let at = start; at < stop; at++) total += Math.exp(x[at] - peak);
+    for (let at = start, shift = peak + Math.log(total); at < stop; at++) result[at] = x[at] - shift;
+  }
+  return result;
 }
 
 
@@ -278,9 +311,11 @@ function read_number(cell) {
 
 function encode_numbers(row) {
   const flat = (item) => (typeof item === "object" && item ? Array.from(item).flatMap(flat) : [item]);
-  const cells = flat(row);
+  const cells = typeof row === "object" && typeof row?.[0] === "number" ? row : flat(row);
   if (cells.length !== INPUTS) throw new RangeError(`a row has ${INPUTS} values, not ${cells.length}`);
-  return cells.map(read_number);
+  const inputs = [];
+  for (let at = 0; at < INPUTS; at++) inputs.push(read_number(cells[at]));
+  return inputs;
 }
 
 

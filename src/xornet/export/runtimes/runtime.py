@@ -3,6 +3,7 @@
 import base64
 import csv
 import datetime
+import itertools
 import math
 import operator
 import sys
@@ -59,32 +60,52 @@ def finish(sums, layer):
     return sums
 
 
+def filters(layer, make):
+    """Each output's weights in the form that is quickest to use, made at the first call."""
+    if not hasattr(layer, "filters"):
+        layer.filters = [make(output) for output in range(layer.outputs)]
+    return layer.filters
+
+
+dot = getattr(math, "sumprod", lambda first, second: sum(map(operator.mul, first, second)))
+
+
 def float_layer(x, layer):
-    outputs = layer.outputs // layer.groups
-    size = len(layer.weights) // layer.groups
-    sums = []
+    outputs, size = layer.outputs // layer.groups, len(layer.weights) // layer.groups
+
+    def column(output):
+        group, first = divmod(output, outputs)
+        return layer.weights[group * size + first : (group + 1) * size : outputs].tolist()
+
+    columns, sums = filters(layer, column), []
     for group, seen in patches(x, layer):
-        for first in range(group * size, group * size + outputs):
-            sums.append(sum(map(operator.mul, seen, layer.weights[first : first + size : outputs])))
+        sums += [dot(seen, weights) for weights in columns[group * outputs : (group + 1) * outputs]]
     return finish(sums, layer)
 
 
 def sign_layer(x, layer):
-    """Real inputs and binary weights: a word holds one input's signs for 32 outputs."""
-    outputs = layer.outputs // layer.groups
-    size = len(layer.signs) // layer.groups
-    sums = []
+    """Real inputs and binary weights: twice the sum of the inputs that meet +1, less that of all."""
+    outputs, size = layer.outputs // layer.groups, len(layer.signs) // layer.groups
+    terms = size // -(-outputs // 32)
+
+    def positives(output):
+        """A word holds one input's signs for 32 outputs."""
+        group, index = divmod(output, outputs)
+        first = group * size + index // 32 * terms
+        return bytes(word >> index % 32 & 1 for word in layer.signs[first : first + terms])
+
+    columns, sums = filters(layer, positives), []
     for group, seen in patches(x, layer):
-        for output in range(outputs):
-            first = group * size + output // 32 * len(seen)
-            bit = 1 << output % 32
-            signs = layer.signs[first : first + len(seen)]
-            sums.append(sum(value if word & bit else -value for value, word in zip(seen, signs)))
+        total, flags = sum(seen), columns[group * outputs : (group + 1) * outputs]
+        sums += [2 * sum(itertools.compress(seen, each)) - total for each in flags]
     return finish(sums, layer)
 
 
 def as_integer(words):
-    return sum(word << 32 * at for at, word in enumerate(words))
+    return int.from_bytes(b"".join(word.to_bytes(4, "little") for word in words), "little")
+
+
+popcount = getattr(int, "bit_count", lambda bits: bin(bits).count("1"))
 
 
 def xnor_layer(x, layer):
@@ -92,21 +113,21 @@ def xnor_layer(x, layer):
     w = layer.window
     words, ones = -(-w.channels // 32), (1 << w.channels) - 1
     size = 32 * words * w.kernel_y * w.kernel_x
-    starts = [output // 32 * size + output % 32 for output in range(layer.outputs)]
-    filters = [as_integer(layer.signs[start : start + size - start % 32 : 32]) for start in starts]
-    sums = []
+
+    def signs_of(output):
+        block, index = divmod(output, 32)
+        return as_integer(layer.signs[block * size + index : (block + 1) * size : 32])
+
+    pixels = [as_integer(x[at : at + words]) for at in range(0, len(x), words)]
+    columns, sums = filters(layer, signs_of), []
     for taps in windows(w):
         seen = mask = 0
         for tap, at in enumerate(taps):
             if at is not None or layer.pad:
-                bits = (
-                    ones * (layer.pad > 0)
-                    if at is None
-                    else as_integer(x[at * words : (at + 1) * words])
-                )
+                bits = ones * (layer.pad > 0) if at is None else pixels[at]
                 seen, mask = seen | bits << 32 * words * tap, mask | ones << 32 * words * tap
-        terms = bin(mask).count("1")
-        sums += [terms - 2 * bin((seen ^ signs) & mask).count("1") for signs in filters]
+        terms = popcount(mask)
+        sums += [terms - 2 * popcount((seen ^ signs) & mask) for signs in columns]
     return finish(sums, layer)
 
 
@@ -224,7 +245,7 @@ def softmax(x, rows, channels):
 
 
 def apply_relu(x, count):
-    return [max(z, 0.0) for z in x]
+    return [0.0 if z < 0 else z for z in x]
 
 
 def apply_elu(x, count):

@@ -1,6 +1,7 @@
 """The C exports at `-O3 -march=native`, one row at a time on one core, against their peers."""
 
 import ctypes
+import os
 import subprocess
 import tempfile
 import warnings
@@ -91,4 +92,5 @@ def main(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        os.chdir(scratch)  # emlearn builds in the current folder.
         main(Path(scratch))
