@@ -10,6 +10,7 @@ from statistics import geometric_mean
 
 from timing import (
     SHARED,
+    THREADS,
     hold_to_avx2,
     print_header,
     print_row,
@@ -19,7 +20,7 @@ from timing import (
     use_cpus,
 )
 
-use_cpus(1)
+use_cpus(THREADS)
 IS_AVX2 = "--avx2" in sys.argv
 if IS_AVX2:
     hold_to_avx2()

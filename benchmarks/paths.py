@@ -1,6 +1,7 @@
-"""Odd inputs through the estimators and `Model.run`, each beside its fastest peer.
+"""Odd inputs through the estimators, `NeuralNetwork` and `Model.run`, each beside its fastest peer.
 
-One core. With `--avx2`, xornet, OpenBLAS and OpenVINO are held to AVX2, and ONNX Runtime is left out.
+One core, or `--two-threads` for all sides. With `--avx2`, xornet, OpenBLAS and OpenVINO are held
+to AVX2, and ONNX Runtime is left out.
 """
 
 import warnings
@@ -8,7 +9,7 @@ from functools import partial
 
 # First, as it limits the CPUs and reads `--avx2`.
 from convolution import IS_AVX2, SIGN, conv, normal
-from timing import print_header, print_row, print_setting, race
+from timing import THREADS, print_header, print_row, print_setting, race
 
 # isort: split
 import numpy as np
@@ -52,12 +53,24 @@ def estimators(name, x, y, **options):
     yield f"`fit` {name}", fits
     calls = (partial(mlp.predict_proba, x) for mlp in fitted)
     yield f"`predict_proba` {name}", dict(zip(kinds, calls, strict=True))
+    if isinstance(x, np.ndarray):
+        fit = partial(fit_network, theirs, x, y)
+        np.testing.assert_allclose(fit().history.loss[-1], theirs.loss_, rtol=0.25)
+        yield f"`NeuralNetwork.fit` {name}", fits | {"xornet": fit}
+
+
+def fit_network(like, x, y):
+    """The job of a fitted estimator, from other first weights."""
+    sizes = [x.shape[1], *like.hidden_layer_sizes, like.n_outputs_]
+    activation = like.activation.replace("logistic", "sigmoid")
+    net = xornet.NeuralNetwork(sizes, activation, dtype=x.dtype, seed=0)
+    return net.fit(x, y, epochs=like.max_iter, batch_size=like.batch_size, learning_rate=0.001)
 
 
 def runs(name, graph, x):
     """The float peers get the same weights, and the signs of the input where the network takes them."""
     given = np.sign(x) if graph.nodes[0][0] is SIGN else x
-    calls = {"xornet": partial(xornet.Model(graph, threads=1).run, x)}
+    calls = {"xornet": partial(xornet.Model(graph, threads=THREADS).run, x)}
     calls |= {peer: make(graph, given) for peer, make in RUNTIMES.items()}
     expected = calls["xornet"]()
     for call in calls.values():
@@ -94,7 +107,8 @@ if __name__ == "__main__":
     print_setting("scikit-learn", "onnxruntime", "openvino")
     rows = []
     for name, calls in cases():
-        times = race(calls, rounds=5, burst=0.04)
+        # Idle threads spin for a while, and must not run into another contender's burst.
+        times = race(calls, rounds=5, burst=0.04, rest=0.15 * (THREADS > 1))
         ours, peer = times.pop("xornet"), min(times, key=times.get)
         rows.append((name, 1e6 * ours, peer, 1e6 * times[peer], times[peer] / ours))
     print_header("Call", "xornet µs", "Fastest peer", "Its µs", "Ratio")

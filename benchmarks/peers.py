@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
+from timing import THREADS
 
 from xornet.graph.layers import Activation, Affine, Dense, Softmax
 from xornet.graph.spatial import Conv, MaxPool
@@ -50,7 +51,7 @@ def as_onnx(graph):
     ).SerializeToString()
 
 
-def run_onnxruntime(content, x, threads=1):
+def run_onnxruntime(content, x, threads=THREADS):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -90,7 +91,7 @@ def run_openvino(model, x):
         model = core.read_model(model)
         model.reshape(list(x.shape))
     settings = {
-        "INFERENCE_NUM_THREADS": 1,
+        "INFERENCE_NUM_THREADS": THREADS,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
     }

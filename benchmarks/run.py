@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SCRIPTS = ["training", "estimators", "inference", "convolution", "convolution --avx2", "paths",
-           "paths --avx2", "tables", "c_export", "exports", "commands",
+           "paths --avx2", "paths --two-threads", "tables", "c_export", "exports", "commands",
            "understanding", "playground", "limits"]  # fmt: skip
 # The script, the start of its line, and the bar's label.
 BARS = [

@@ -11,6 +11,7 @@ from pathlib import Path
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 ALL_CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+THREADS = 2 if "--two-threads" in sys.argv else 1
 
 
 def use_cpus(count):

@@ -77,6 +77,8 @@ def test_only_a_finished_run_with_a_name_replaces_a_file(command, tmp_path):
     [
         ("train xro", 1, "built-in set (xor"),
         ("train xor -o missing/m", 1, "Cannot write"),
+        ("train xor -o m.onnx", 1, "export that to .onnx"),
+        ("train absent.csv --target y", 1, "no file or folder absent.csv"),
         ("train xor -o .", 1, "is a folder"),
         ("train d.npz -o d.npz", 2, "overwrite the data"),
         ("train xor --hidden 4,x", 2, "list of sizes"),
@@ -133,3 +135,14 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
         assert process.stdout.readline() == "prediction\n"
         process.stdout.close()
         assert all("Compiling" in line for line in process.stderr)
+
+
+def test_bytes_for_a_model_that_learned_from_fractions_need_their_range(command):
+    y = np.arange(90) % 3
+    pixels = (np.eye(3, dtype=np.uint8)[y] * 255)[:, :, None].repeat(3, axis=2)
+    np.savez("fractions.npz", x=pixels / 255, y=y)
+    np.savez("bytes.npz", x=pixels, y=y)
+    command("train", "fractions.npz", "--hidden", 8, "-o", "m")
+    assert "--pixels" in command("predict", "m", "bytes.npz", status=2).error
+    scaled = command("predict", "m", "bytes.npz", "--pixels", "0,1", "--probabilities")
+    assert scaled.out == command("predict", "m", "fractions.npz", "--probabilities").out

@@ -267,3 +267,22 @@ def test_mnist_fits_and_runs_on_a_cortex_m0(tmp_path):
     assert figures["Flash"] <= 32 * 1024
     assert figures["RAM"] <= 2 * 1024
     assert figures["QEMU"] == figures["Engine"]
+
+
+@pytest.mark.parametrize("runner", [in_c, in_python, in_node, in_onnxruntime])
+def test_other_spellings_of_a_category_give_the_engines_answers(runner, tmp_path):
+    index = np.arange(60)
+    columns = {
+        "town": np.array(["Zürich", "Bern"])[index % 2],
+        "zip": np.array(["01234", "90210", "00007"])[index % 3],
+        "vip": index % 5 < 2,
+    }
+    frame = pd.DataFrame(columns).assign(y=index % 2 + index % 3 / 2 + columns["vip"] * 0.7)
+    model = xornet.train(frame, "y", task="regression", hidden=[8], epochs=20, verbose=False)
+    rows = [["BERN", "1234", "True"], ["zürich", "90210", "FALSE"]]
+    if runner is not in_onnxruntime:
+        rows.append(["Bern", "90210.0", "true"])
+    if runner in (in_python, in_node):
+        rows.append(["ZU\u0308RICH", "7", "true"])
+    _, outputs = runner(model, rows, tmp_path)
+    np.testing.assert_allclose(np.float32(outputs).ravel(), model.predict(rows), atol=1e-4)

@@ -50,7 +50,7 @@ def test_several_outputs_may_use_each_other():
         ("(" * 5000 + "A" + ")" * 5000, "nested over"),
         (" ^ ".join(f"x{n}" for n in range(21)), "limit is 20"),
         ("parity:64", "limit is 20"),
-        ("my data (1).csv", "not a file"),
+        ("my data (1).csv", "no file or folder"),
     ],
     ids=range(8),
 )
@@ -174,3 +174,10 @@ def test_a_csv_is_a_truth_table_if_complete_or_declared(
     assert "rows right" in command("train", "t.csv", *options, "-o", "m").out
     assert command("predict", "m", "t.csv").out.split()[1:] == answers
     assert "100.00%" in command("eval", "m", "t.csv").out
+
+
+@pytest.mark.parametrize(
+    ("text", "names"), [("rain + wind", ("rain", "wind")), ("abc + d", tuple("abcd"))]
+)
+def test_words_are_names_and_letters_in_order_a_product(text, names):
+    assert open_for_training(text).input_names == names

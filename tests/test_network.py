@@ -228,3 +228,13 @@ def test_weights_of_the_wrong_shape_are_refused():
     net.weights[0][0] = np.nan
     with pytest.raises(DataError, match="missing or infinite"):
         net.predict(XOR_X)
+
+
+def test_a_data_frames_columns_are_known_by_name():
+    import pandas as pd
+
+    x, y = blobs()
+    frame = pd.DataFrame(x, columns=[*"abcd"])
+    turned, net = frame[[*"dbca"]], NeuralNetwork([4, 8, 3], seed=0).fit(frame, y, epochs=30)
+    np.testing.assert_array_equal(net.fit(turned, y, epochs=1).predict(turned), net.predict(x))
+    np.testing.assert_array_equal(net.model.predict(turned), y)

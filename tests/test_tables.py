@@ -200,3 +200,52 @@ def test_real_tables_train_and_predict_as_they_are(command, name, target, rows):
     assert len(command("predict", "m", path).out.splitlines()) == rows + 1
     scores = json.loads(command("eval", "m", path, "--json").out)
     assert scores.get("accuracy", scores.get("r2")) > 0.5
+
+
+def test_copies_of_a_row_do_not_give_the_held_out_rows_away(command):
+    random = np.random.default_rng(0)
+    noise = pd.DataFrame(random.random((150, 4))).add_prefix("x")
+    pd.concat([noise.assign(y=random.choice(["a", "b"], 150))] * 4).to_csv("t.csv", index=False)
+    result = command("train", "t.csv", "--target", "y")
+    assert "450 rows repeat another" in result.err
+    assert float(result.out.split()[2].rstrip("%")) < 75
+
+
+def test_twins_among_a_few_categories_are_no_copies(command):
+    frame = pd.DataFrame(np.random.default_rng(0).choice(["a", "b", "c"], (400, 3))).add_prefix("x")
+    frame.assign(y=frame["x0"] == frame["x1"]).to_csv("t.csv", index=False)
+    result = command("train", "t.csv", "--target", "y")
+    assert "repeat" not in result.err
+    assert "100.00% on 80" in result.out
+
+
+@pytest.mark.parametrize(
+    ("header", "target"), [("2019,2020,2021", 3), ("2019,2020,2021", 2021), ("17,4.5,90", 90)]
+)
+def test_a_header_of_numbers_is_no_row(header, target, command):
+    rows = np.random.default_rng(0).random((50, 3))
+    np.savetxt("t.csv", rows, "%.3f", ",", header=header, comments="")
+    assert (
+        "Read 50 rows"
+        in command("train", "t.csv", "--target", target, "--epochs", 1, "-o", "m").err
+    )
+    assert command("predict", "m", "t.csv").out.count("\n") == 51
+
+
+def test_a_column_that_could_be_used_says_how(command):
+    times, masses = (
+        [form.format(*divmod(at, 60)) for at in range(400)] for form in ("{}:{:02}", "{}.{} kg")
+    )
+    shop().assign(time=times, mass=masses).to_csv("t.csv", index=False)
+    report = command("train", "t.csv", "--target", "sold", "--epochs", 1).err
+    assert "time (times of day" in report
+    assert "mass (numbers with units" in report
+
+
+def test_an_empty_target_and_a_target_apart_are_named():
+    with pytest.raises(DataError, match="target 'sold' is empty"):
+        xornet.train(shop().assign(sold=""), "sold")
+    x, y = np.ones((20, 3)), np.ones(20)
+    for arguments in (x, y), [(x, y)]:
+        with pytest.raises(SettingError, match="X and y apart"):
+            xornet.train(*arguments)

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from xornet.errors import DataError, OutputError
+from xornet.errors import DataError, OutputError, SettingError
+
+EXPORT_SUFFIXES = (".c", ".h", ".py", ".js", ".mjs", ".onnx")
 
 
 def read_text(path: str | os.PathLike[str], most_bytes: int) -> str:
@@ -32,6 +34,14 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
         if target.exists():
             os.chmod(file.name, target.stat().st_mode)
         os.replace(file.name, target)
+
+
+def check_model_name(path: str | os.PathLike[str]) -> None:
+    """Every tool, xornet too, would take a model file with an export's extension for that export."""
+    if (suffix := Path(path).suffix.lower()) in EXPORT_SUFFIXES:
+        raise SettingError(
+            f"{path} would hold safetensors. Save the model as .safetensors, and export that to {suffix}."
+        )
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

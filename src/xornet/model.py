@@ -14,7 +14,7 @@ from xornet.data.dataset import Hints
 from xornet.engine.engine import Engine
 from xornet.engine.packing import plan
 from xornet.extras import require_extra
-from xornet.files import write_atomically
+from xornet.files import check_model_name, write_atomically
 from xornet.graph import file
 from xornet.graph.folding import fold
 from xornet.graph.graph import Graph
@@ -118,6 +118,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""
+        check_model_name(path)
         file.write(path, self.graph, self.interface)
 
     def export(

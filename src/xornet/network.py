@@ -129,7 +129,7 @@ class NeuralNetwork:
 
     def predict(self, X: ArrayLike) -> Array:
         """The output activations, with shape (rows, outputs)."""
-        return self.model.run(X, threads=self.threads)
+        return self.model.run(self._in_order(X), threads=self.threads)
 
     def fit(
         self,
@@ -216,14 +216,14 @@ class NeuralNetwork:
             state = State.of(architecture, optimizer, start)
         kind = AutomaticFit if epochs is None else Fit
         fit = kind(state, examples, settings, self._random, held_out, progress)
-        was_fresh = self._is_fresh
+        was_fresh, names = self._is_fresh, _column_names(self._in_order(X))
         try:
             fit.run()
         except KeyboardInterrupt:
             if fit.trainer.has_stepped and np.isfinite(state.largest()):
-                self._adopt(fit)
+                self._adopt(fit, names)
             raise
-        self._adopt(fit)
+        self._adopt(fit, names)
         self._state = None if is_scaled else state
         if fit.history.diagnosis:
             warnings.warn(fit.history.diagnosis, LearningWarning, stacklevel=2)
@@ -267,23 +267,32 @@ class NeuralNetwork:
     def _repr_html_(self) -> str:
         return self.model._repr_html_()
 
+    def _in_order(self, X: Any) -> ArrayLike:
+        """A data frame's columns as they stood in training, if it has just those."""
+        known = self._interface.input_names if self._interface else ()
+        return X[list(known)] if known and sorted(_column_names(X)) == sorted(known) else X
+
     def _examples(
         self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
     ) -> tuple[Architecture, Examples]:
         self._take_edits()
         architecture = self._architecture
-        examples = Examples.checked(X, y, architecture.sizes[0], architecture.sizes[-1], weights)
+        examples = Examples.checked(
+            self._in_order(X), y, architecture.sizes[0], architecture.sizes[-1], weights
+        )
         if not self._has_output:
             architecture = dataclasses.replace(architecture, output=examples.natural_output())
         return architecture, examples
 
-    def _adopt(self, fit: Fit) -> None:
+    def _adopt(self, fit: Fit, input_names: tuple[str, ...]) -> None:
         examples = fit.examples
         self._replace(
             scaling.absorbed(fit.state.parameters(), examples.x_scaling, examples.y_scaling)
         )
         self._architecture, self._has_output, self._lent = fit.state.architecture, True, None
-        self._interface = examples.interface(self.output)
+        self._interface = dataclasses.replace(
+            examples.interface(self.output), input_names=input_names
+        )
         self.history = fit.history
         if examples.y_scaling:
             for losses in self.history.loss, self.history.validation_loss:
@@ -305,6 +314,12 @@ class NeuralNetwork:
             f"activation={self.activation!r}, output={self.output!r}, precision={self.precision!r}"
         )
         return f"NeuralNetwork({self.layers}, {options})"
+
+
+def _column_names(X: Any) -> tuple[str, ...]:
+    names = tuple(getattr(X, "columns", ()))
+    are_usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return tuple(map(str, names)) if are_usable else ()
 
 
 def _natural_interface(architecture: Architecture) -> Interface:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from xornet.graph.layers import Array, Size
     from xornet.model import Model
 
+_FAR_OFF = 25
+"""Deviations from the mean of the pixels in training."""
+
 
 def open_arrays(
     model: Model, sources: Sequence[str], pixels: Range | None
@@ -39,17 +42,12 @@ def open_arrays(
     x, known = dataset.x, model.interface.input_names
     if len(known) == len(set(known)) and sorted(known) == sorted(dataset.input_names) and known:
         x = x[:, [dataset.input_names.index(name) for name in known]]
-    # A model that xornet trained on images has its own preprocessing. An imported one does not say.
-    is_raw = bool(dataset.image_shape) and x.dtype == np.uint8 and model.interface.is_imported
-    if pixels and not (dataset.image_shape and model.interface.is_imported):
-        raise click.UsageError("--pixels is for images and a model that was imported.")
-    if is_raw or pixels:
-        low, high = pixels or (0, 1)
-        x = x * np.float32(high - low) / 255 + np.float32(low)
-        if not pixels:
-            remark(
-                "Scaling pixels to 0–1. If the model was trained on another range, give --pixels."
-            )
+    if pixels and not dataset.image_shape:
+        raise click.UsageError("--pixels is for images.")
+    if not pixels and dataset.image_shape and x.dtype == np.uint8:
+        pixels = _usual_range(model, x)
+    if pixels:
+        x = x * np.float32(pixels[1] - pixels[0]) / 255 + np.float32(pixels[0])
     if is_planar and x.ndim == 4 and not own_shape:
         x = np.moveaxis(channels_last(x), -1, 1)
     elif x.ndim > 2 and len(size) == 1 and not own_shape:
@@ -57,6 +55,25 @@ def open_arrays(
     x = as_rows(x, size, dataset.name, own_shape)
     check_finite(x, dataset.name)
     return dataset, x
+
+
+def _usual_range(model: Model, pixels: Array) -> Range | None:
+    """What 8-bit pixels become. A model that xornet trained knows their mean and spread."""
+    if model.interface.is_imported:
+        remark("Scaling pixels to 0–1. If the model was trained on another range, give --pixels.")
+        return 0, 1
+    if scaling := model.graph.scaling:
+        mean, spread = scaling.offset.mean(), 1 / scaling.factor.min()
+        if pixels.max() > mean + _FAR_OFF * spread:
+            problem = (
+                f"These pixels reach {pixels.max()}, but the model learned from values around {mean:.3g}. "
+                "Give --pixels LOW,HIGH: the values that it knows as black and white."
+            )
+            # Bytes may just have been dark.
+            if not model.interface.has_byte_pixels:
+                raise click.UsageError(problem)
+            remark(problem)
+    return None
 
 
 def _image_shape(size: Size, is_planar: bool) -> Size:

@@ -87,6 +87,9 @@ def explain(data: str | None, separable: bool, as_json: bool, form: str, **optio
 
     if separable:
         verdicts = lessons.separable(data)
+        lines = [
+            f"Output {at}: " * (len(verdicts) > 1) + str(v) for at, v in enumerate(verdicts, 1)
+        ]
         as_data = [
             {
                 "separable": bool(v),
@@ -95,9 +98,7 @@ def explain(data: str | None, separable: bool, as_json: bool, form: str, **optio
             }
             for v in verdicts
         ]
-        click.echo(
-            json.dumps(as_data) if as_json or form == "json" else "\n".join(map(str, verdicts))
-        )
+        click.echo(json.dumps(as_data) if as_json or form == "json" else "\n".join(lines))
         return
     step = lessons.step(data, **options)
     if as_json or form == "json":

@@ -20,7 +20,7 @@ pixels_option = click.option(
     "--pixels",
     callback=_range,
     metavar="LOW,HIGH",
-    help="For an imported model: what pixel values 0 and 255 become. Default: 0,1.",
+    help="What pixel values 0 and 255 become. Default for an imported model: 0,1.",
 )
 
 

@@ -14,7 +14,7 @@ import click
 
 from xornet.cli.options import choice, sizes_option, table_options, threads_option
 from xornet.cli.output import INTERRUPTED, ProgressReport, remark
-from xornet.files import check_writable
+from xornet.files import check_model_name, check_writable
 
 if TYPE_CHECKING:
     from xornet.model import Model
@@ -85,6 +85,7 @@ def train(data: str, output: Path | None, **options: Any) -> int:
         raise click.UsageError(
             "Only --arch networks train across processes; dense ones use threads."
         )
+    check_model_name(target)
     if is_leader:
         check_writable(output or _free_name(target))
     if output and output.exists() and os.path.exists(data) and output.samefile(data):

@@ -16,7 +16,7 @@ READABLE_TYPES = tuple(map(np.dtype, (np.float32, np.float64, np.uint8)))
 def as_numbers(values: ArrayLike, name: str) -> Array:
     """An array of booleans, integers or reals, without a copy where it already is one."""
     if hasattr(values, "toarray"):
-        raise DataError(f"{name} is a sparse matrix; pass {name}.toarray().")
+        raise DataError(f"{name} is a sparse matrix; make it dense with .toarray().")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise DataError(f"{name} has masked values; fill them first.")
     try:

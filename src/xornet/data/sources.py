@@ -77,6 +77,8 @@ def _arrays(source: Source, for_training: bool) -> Dataset | None:
             table := truth_tables.named(source) or expressions.as_table(source)
         ):
             return table
+        if path.suffix or len(path.parts) > 1:
+            raise DataError(f"There is no file or folder {source}.")
         names = ", ".join((*builtin.NAMES, "parity:N", "majority:N"))
         raise DataError(
             f"{source} is not a file, a folder, a Boolean expression or a built-in set ({names})."

@@ -6,11 +6,12 @@ from pathlib import PurePath
 from xornet.errors import SettingError
 from xornet.export import c, scripts
 from xornet.extras import require_extra
+from xornet.files import EXPORT_SUFFIXES
 from xornet.graph import file
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 
-SUFFIXES = (".c", ".h", ".py", ".js", ".mjs", ".onnx", ".safetensors")
+SUFFIXES = (*EXPORT_SUFFIXES, ".safetensors")
 
 
 def render(

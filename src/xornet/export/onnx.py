@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from xornet.data.spelling import loose
 from xornet.export.lowering import as_float32
 from xornet.export.sources import description
 from xornet.graph import layers, spatial, structure
@@ -141,14 +142,7 @@ class _Writer:
     def column(self, column: Column, name: str) -> list[str]:
         add = self.add
         if column.kind == "category":
-            codes = {
-                spelled: code
-                for code, text in enumerate(column.categories)
-                if not text
-                for word in MISSING
-                for spelled in (word, word.upper())
-            }
-            codes |= {text: code for code, text in enumerate(column.categories)}
+            codes = _spellings(column.categories)
             table: dict[str, Any] = {
                 "keys_strings": list(codes),
                 "values_int64s": list(codes.values()),
@@ -174,6 +168,15 @@ class _Writer:
             *phases,
             *([add("Cast", is_missing, to=TensorProto.DOUBLE)] if column.flags_missing else []),
         ]
+
+
+def _spellings(categories: tuple[str, ...]) -> dict[str, int]:
+    """ONNX matches text exactly, so the usual other ways to write each category are listed too."""
+    codes: dict[str, int] = {}
+    for code, text in reversed(list(enumerate(categories))):
+        for word in (text, loose(text)) if text else MISSING:
+            codes |= dict.fromkeys((word, word.lower(), word.upper(), word.title()), code)
+    return codes | {text: code for code, text in enumerate(categories)}
 
 
 def _window(window: spatial.Window) -> dict[str, Any]:

@@ -115,7 +115,17 @@ def python(graph: Graph, interface: Interface) -> str:
     code = runtime_parts("runtime.py", body + data) + body + data
     imports = [
         f"import {name}"
-        for name in ("base64", "csv", "datetime", "itertools", "math", "operator", "sys")
+        for name in (
+            "base64",
+            "csv",
+            "datetime",
+            "itertools",
+            "math",
+            "operator",
+            "re",
+            "sys",
+            "unicodedata",
+        )
         if re.search(rf"\b{name}[.,]", code)
     ]
     imports += [

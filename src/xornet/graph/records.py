@@ -37,7 +37,7 @@ def decode(item: Any, annotation: Any, tensors: dict[str, Array], name: str) -> 
             return tuple(decode(each, get_args(option)[0], tensors, name) for each in item)
         if not isinstance(item, dict):
             continue
-        if kind is np.ndarray and isinstance(key := item.get("tensor"), str):
+        if option == Array and isinstance(key := item.get("tensor"), str):
             require(key in tensors, f"the tensor {key!r} is missing")
             return tensors.pop(key)
         if record := _records(kind).get(str(item.get("type"))):

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,12 @@ def start(
     check_choice("precision", options.precision, PRECISIONS)
     if options.task is not None:
         check_choice("task", options.task, TASKS)
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    if is_pair or not isinstance(options.target, str | Integral | None):
+        raise SettingError(
+            "train takes one table, and the name or number of its target column. "
+            "For X and y apart, use MLPClassifier, MLPRegressor or NeuralNetwork."
+        )
     if is_table(data):
         return _start_table(data, options, watcher)
     if (options.target is not None or options.ignore) and os.path.exists(data):

@@ -57,7 +57,7 @@ class LogicJob(Job):
     def describe(self) -> list[str]:
         (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
         return [
-            f"Learning a truth table of {inputs} inputs, "
+            f"Learning a truth table of {inputs} input{'s' * (inputs > 1)}, "
             f"{outputs} output{'s' * (outputs > 1)} and {rows:,} rows ({self.options.precision})."
         ]
 

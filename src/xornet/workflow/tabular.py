@@ -27,7 +27,8 @@ from xornet.training.fit import Fit, History, Progress, Watcher
 from xornet.training.scaling import standardiser
 from xornet.training.settings import seeded
 from xornet.workflow.findings import describe, leaks
-from xornet.workflow.job import LEAST_ROWS, Job, Options, hold_out
+from xornet.workflow.job import LEAST_ROWS, Job, Options
+from xornet.workflow.splitting import split
 
 
 class _Stage(NamedTuple):
@@ -46,9 +47,7 @@ class TableJob(Job):
         self._y = table.y.astype(np.int32) if table.labels else table.y[:, None].copy()
         if len(self._y) < LEAST_ROWS:
             raise DataError(f"{table.source} has {len(self._y)} rows, too few to hold some out.")
-        self._rows = _by_content([*table.features, table.columns[table.target]])
-        kept, held = hold_out(len(self._rows))
-        self._kept, self._held = self._rows[kept], self._rows[held]
+        self._rows, self._kept, self._held, self._copies = split(table)
         numbers = sum(found.column.kind != "category" for found in table.features)
         plan = table_recipe.plan(len(self._rows), numbers, len(table.labels), options.precision)
         plan = plan.with_layers(options.hidden_sizes(), options.activation)
@@ -60,9 +59,11 @@ class TableJob(Job):
 
     def describe(self) -> list[str]:
         plan = self._plan
+        copies = f"{self._copies:,} rows repeat another. None is held out apart from its twin."
         networks = f"{plan.members} networks" if plan.members > 1 else "a network"
         return [
             *describe(self.table),
+            *[copies] * bool(self._copies),
             *leaks(self.table, self._kept, self._held),
             f"Training {networks} ({self.options.precision}) with hidden layers {list(plan.hidden)}.",
         ]
@@ -198,13 +199,3 @@ class TableJob(Job):
 
 def _encoded(columns: list[Found], rows: Array) -> Array:
     return encode([(column, values[rows]) for column, values in columns if column.is_input])
-
-
-def _by_content(columns: list[Found]) -> Array:
-    """An order of the rows that depends on what they hold, and not on where they stand in the file."""
-    keys = np.zeros(len(columns[0].values), np.uint64)
-    for _, values in columns:
-        # As float32, so that a number keeps its place when it is saved again with other digits.
-        bits = (np.nan_to_num(values, nan=np.pi).astype(np.float32) + 0).view(np.uint32)
-        keys = (keys ^ (keys >> 29) ^ bits) * np.uint64(0x9E3779B97F4A7C15)
-    return np.argsort(keys, kind="stable")

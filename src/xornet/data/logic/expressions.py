@@ -57,17 +57,21 @@ def as_table(text: str) -> Dataset | None:
     return _Parser(text, words).table()
 
 
+def _is_terse(words: list[str]) -> bool:
+    """Whether this is the engineers' notation, in which AB is A and B."""
+    if {"and", "not", "&", "&&", "*", "·", "∧"} & {word.lower() for word in words}:
+        return False
+    if {"'", "’", "′"} & set(words):
+        return True
+    # The letters of a product stand in order, and those of a word such as "rain" seldom do.
+    names = [word for word in words if re.fullmatch("[a-z]{3,}", word) and word not in _KINDS]
+    return bool({"+", "⊕"} & set(words)) and all(list(name) == sorted(set(name)) for name in names)
+
+
 class _Parser:
     def __init__(self, text: str, words: list[str]) -> None:
         self._text, self._at = text, 0
-        # In the engineers' notation, AB is A and B.
-        is_terse = not any(
-            word.lower() in _KINDS and _KINDS[word.lower()] in ("and", "not") and word.isalpha()
-            for word in words
-        )
-        is_terse &= not any(word in ("&", "&&", "*", "·", "∧") for word in words) and bool(
-            {"+", "'", "’", "′", "⊕"} & set(words)
-        )
+        is_terse = _is_terse(words)
         self._tokens: list[tuple[str, str]] = []
         for word, following in zip(words, [*words[1:], ""], strict=True):
             if word.lower() in _KINDS:

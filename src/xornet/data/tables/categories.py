@@ -1,25 +1,12 @@
 """Which spellings mean the same category."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
+from xornet.data.spelling import loose
 from xornet.data.tables.sheet import Cells
-from xornet.graph.interface import MISSING
 from xornet.graph.layers import Array
-
-_NUMBER = re.compile(r"([-+]?\d{1,15})([.,]0*)?")
-
-
-def loose(text: str) -> str:
-    """Without what re-saving a file changes: letter case, spacing, a full stop, zeros around a number."""
-    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    text = text.removesuffix(".") if text[-2:-1].isalpha() else text
-    if number := _NUMBER.fullmatch(text):
-        return str(int(number[1]))
-    return "" if text in MISSING else text
 
 
 def find_categories(cells: Cells) -> tuple[list[str], Array]:

@@ -21,6 +21,8 @@ _GLANCE = 500
 _ID_NAME = re.compile(
     r"(^|[^a-zA-Z])(?i:id|index|no|nr|key|row|unnamed)($|[^a-zA-Z])|[a-z](Id|ID)$|^$"
 )
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)? ?([ap]m)?", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"[-+]?[\d.,]+ ?[^\d\s]{1,8}")
 _CURE = ". Correct it, empty the cell, or ignore the column"
 
 
@@ -77,9 +79,9 @@ class Survey:
         marks = [numbers.proven_mark for numbers in read if not numbers.share[1]]
         return max(".,", key=marks.count) if any(marks) else None
 
-    def read(self, name: str, cells: Cells) -> Found:
+    def read(self, name: str, cells: Cells, cure: str = _CURE) -> Found:
         if not pa.types.is_boolean(cells.values.type) and (
-            found := self._as_numbers(name, cells) or self._as_dates(name, cells)
+            found := self._as_numbers(name, cells, cure) or self._as_dates(name, cells)
         ):
             return found
         return self.as_categories(name, cells)
@@ -88,7 +90,7 @@ class Survey:
         categories, codes = find_categories(cells)
         return Found(Column(name, "category", tuple(categories)), codes)
 
-    def _as_numbers(self, name: str, cells: Cells) -> Found | None:
+    def _as_numbers(self, name: str, cells: Cells, cure: str) -> Found | None:
         glance, written = self._glances.get(cells), self._written.get(cells)
         if (written and written.share[1] > written.share[0]) or (glance and _are_codes(glance)):
             return None
@@ -102,7 +104,7 @@ class Survey:
         mark = numbers.proven_mark or self._mark or (self._likely_mark if has_commas else ".")
         is_grouped = numbers.first_with("," if mark == "." else ".") is not None
         column = Column(name, "number", decimal_mark=mark, is_grouped=is_grouped)
-        return Found(column, check_range(cells, numbers.read(mark, _CURE)))
+        return Found(column, check_range(cells, numbers.read(mark, cure)))
 
     def _as_dates(self, name: str, cells: Cells) -> Found | None:
         good, bad = Dates(_glance(cells)).share
@@ -111,6 +113,15 @@ class Survey:
         days, order = dates.read(self._dates)
         self._dates = order
         return Found(Column(name, "date", date_order=order), days)
+
+
+def _what_varies(texts: tuple[str, ...]) -> str:
+    sample = [text for text in texts[:: len(texts) // 200 + 1] if text]
+    if all(_TIME_OF_DAY.fullmatch(text) for text in sample):
+        return "times of day: write them as hours to use them"
+    if all(_WITH_UNIT.fullmatch(text) for text in sample):
+        return "numbers with units: remove the units to use them"
+    return "free text" if np.mean([text.count(" ") for text in sample]) >= 1.5 else "an ID"
 
 
 def why_useless(found: Found) -> str | None:
@@ -123,10 +134,9 @@ def why_useless(found: Found) -> str | None:
         return "constant"
     if column.kind == "category":
         filled = len(values) - (values == 0).sum() * (column.categories[0] == "")
-        is_prose = np.mean([text.count(" ") for text in column.categories]) >= 1.5
         is_varied = len(distinct) > max(_FEW_CATEGORIES, filled / 2)
         if is_varied or len(distinct) == len(values) > 5:
-            return "free text" if is_prose else "an ID"
+            return _what_varies(column.categories)
     if (
         column.kind == "number"
         and len(distinct) == len(values) > 5

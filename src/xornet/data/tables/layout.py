@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from xornet.data.tables.sheet import Row, check_width, is_blank
@@ -86,6 +87,8 @@ def _is_header(cells: list[str], body: list[list[str]], keys: set[str]) -> bool:
         ["", *map(str, range(len(cells) - 1))],
     ):
         return True
+    if body and _counts_up(cells) and not any(map(_counts_up, body[:5])):
+        return True
     is_alone, has_figures = [], False
     for cell, below in zip(cells, zip(*body, strict=False), strict=False):
         present = [other for other in below if other.lower() not in MISSING]
@@ -98,6 +101,14 @@ def _is_header(cells: list[str], body: list[list[str]], keys: set[str]) -> bool:
             return True
         has_figures |= holds_figures and bool(cell)
     return not has_figures and all(is_alone) and not any(map(is_figure, cells))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """As years or wavelengths do: three large numbers or more in even steps, and else only words."""
+    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in (3, 4)]
+    steps = {after - before for before, after in pairwise(numbers)}
+    is_all = len(numbers) == sum(map(is_figure, cells))
+    return len(numbers) >= 3 and is_all and len(steps) == 1 and steps != {0}
 
 
 def _aligned(header: list[str], width: int, body: list[list[str]]) -> list[str]:

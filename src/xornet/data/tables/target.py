@@ -17,8 +17,10 @@ from xornet.graph.interface import Column, Label
 def read_target(
     survey: Survey, name: str, cells: Cells, task: str | None
 ) -> tuple[Found, tuple[Label, ...]]:
-    column, values = survey.read(name, cells)
+    column, values = survey.read(name, cells, cure=". Correct it, or empty the cell")
     present = values[~np.isnan(values)]
+    if not len(present) or column.categories == ("",):
+        raise DataError(f"The target {name!r} is empty in every row of {cells.source}.")
     if task == "regression" or (
         task is None and column.kind == "number" and not are_classes(present)
     ):

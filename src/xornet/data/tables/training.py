@@ -1,5 +1,6 @@
 """A table read whole for training: its target, and the columns that can predict it."""
 
+import dataclasses
 import difflib
 import re
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from xornet.data.dataset import MOST_BYTES, Dataset, Hints, check_bytes
 from xornet.data.logic.truth_tables import from_columns
-from xornet.data.tables.categories import loose
+from xornet.data.spelling import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
 from xornet.data.tables.layout import name_key
 from xornet.data.tables.opening import open_table
@@ -53,6 +54,8 @@ def read_table(
     wanted = [name for name in (target, *ignore) if isinstance(name, str) and not name.isdecimal()]
     with open_table(data, hints, wanted) as sheet:
         chunk, remarks = _whole(sheet), []
+    if sheet.header is None and str(target).isdecimal() and int(str(target)) > sheet.width:
+        sheet, chunk = _with_header_of_numbers(sheet, chunk, str(target))
     names = sheet.names
     if (
         not ignore
@@ -79,9 +82,11 @@ def read_table(
     survey, cells = _surveyed(sheet, chunk, hints.dates)
     goal, labels = read_target(survey, names[target_at], cells[target_at], task)
     if not (has_target := ~np.isnan(goal.values)).all():
+        first = int(has_target.argmin())
+        spelling = str(cells[target_at].values[first].as_py() or "").strip()
         remarks.append(
-            f"Left out {(~has_target).sum():,} rows with no target, "
-            f"the first on line {chunk.lines[has_target.argmin()]}."
+            f"Left out {(~has_target).sum():,} rows with no target, the first on line {chunk.lines[first]}"
+            + (f", where {spelling!r} counts as missing." if spelling else ".")
         )
     columns = []
     for at, name in enumerate(names):
@@ -92,6 +97,16 @@ def read_table(
             columns.append(Found(column, values[has_target]))
     columns, has_header = _without_useless(sheet.source, columns), sheet.header is not None
     return Table(sheet.source, sheet.form, has_header, columns, target_at, labels, remarks)
+
+
+def _with_header_of_numbers(sheet: Sheet, chunk: Chunk, name: str) -> tuple[Sheet, Chunk]:
+    """The first row is a header after all if it holds this name."""
+    header = [
+        str(column[:1].cast(pa.string())[0].as_py() or "").strip() for column in chunk.columns
+    ]
+    if name not in header or len(chunk.lines) == 1:
+        return sheet, chunk
+    return dataclasses.replace(sheet, header=header), chunk.where(chunk.lines != chunk.lines[0])
 
 
 def _truth_table(

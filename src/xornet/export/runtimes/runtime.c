@@ -429,12 +429,6 @@ static inline int32_t xn_find(const char *cell, const char *const *words, int ig
 }
 
 
-static inline int32_t xn_category(const char *cell, const char *const *categories, const char *const *missing) {
-    int32_t code = xn_find(cell = cell ? cell : "", categories, 0);
-    return code >= 0 ? code : xn_find(xn_find(cell, missing, 1) >= 0 ? "" : cell, categories, 1);
-}
-
-
 /* Digits with a decimal point, whatever the locale. NAN if there is anything else. */
 static inline double xn_read_number(const char *cell) {
     double value = 0;
@@ -457,6 +451,20 @@ static inline double xn_read_number(const char *cell) {
     while (xn_is_space(*cell)) cell++;
     value = exponent < 0 ? value / pow(10, (double)-exponent) : value * pow(10, (double)exponent);
     return *cell || !digits || !(value <= 1e30) ? NAN : is_negative ? -value : value;
+}
+
+
+static inline int32_t xn_category(const char *cell, const char *const *categories, const char *const *missing) {
+    int32_t code = xn_find(cell = cell ? cell : "", categories, 0);
+    double number;
+    if (code < 0) code = xn_find(xn_find(cell, missing, 1) >= 0 ? "" : cell, categories, 1);
+    if (code >= 0) return code;
+    number = xn_read_number(cell);
+    if (number != floor(number)) return -1;
+    /* A whole number may have gained or lost zeros. */
+    for (code = 0; categories[code]; code++)
+        if (xn_read_number(categories[code]) == number) return code;
+    return -1;
 }
 
 

@@ -328,9 +328,17 @@ function read_date(cell) {
 }
 
 
+/** Without letter case, spacing, a full stop, or zeros around a whole number. */
+function loose(cell) {
+  const text = cell.normalize("NFKC").toUpperCase().toLowerCase().trim().replace(/\s+/g, " ").replace(/(\p{L})\.$/u, "$1");
+  const number = /^([-+]?\d{1,15})([.,]0*)?$/.exec(text);
+  return number ? String(Number(number[1])) : MISSING.includes(text) ? "" : text;
+}
+
+
 function read_category(cell, categories) {
-  const wanted = MISSING.includes(cell.toLowerCase()) ? "" : cell.toLowerCase();
-  return categories.includes(cell) ? categories.indexOf(cell) : categories.findIndex((text) => text.toLowerCase() === wanted);
+  const wanted = loose(cell);
+  return categories.includes(cell) ? categories.indexOf(cell) : categories.findIndex((text) => loose(text) === wanted);
 }
 
 

@@ -6,7 +6,9 @@ import datetime
 import itertools
 import math
 import operator
+import re
 import sys
+import unicodedata
 from array import array
 
 TASK = LABELS = MIDDLE = INPUTS = COLUMNS = MISSING = NO_NUMBER = predict = None
@@ -311,12 +313,19 @@ def read_date(cell):
     )
 
 
+def loose(text):
+    """Without letter case, spacing, a full stop, or zeros around a whole number."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = text.removesuffix(".") if text[-2:-1].isalpha() else text
+    number = re.fullmatch(r"([-+]?\d{1,15})([.,]0*)?", text)
+    return str(int(number[1])) if number else "" if text in MISSING else text
+
+
 def read_category(cell, categories):
     if cell in categories:
         return categories.index(cell)
-    folded = [text.casefold() for text in categories]
-    wanted = "" if cell.lower() in MISSING else cell.casefold()
-    return folded.index(wanted) if wanted in folded else -1
+    wanted = loose(cell)
+    return next((code for code, text in enumerate(categories) if loose(text) == wanted), -1)
 
 
 def encode_cells(row):
