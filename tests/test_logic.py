@@ -176,8 +176,5 @@ def test_a_csv_is_a_truth_table_if_complete_or_declared(
     assert "100.00%" in command("eval", "m", "t.csv").out
 
 
-@pytest.mark.parametrize(
-    ("text", "names"), [("rain + wind", ("rain", "wind")), ("abc + d", tuple("abcd"))]
-)
-def test_words_are_names_and_letters_in_order_a_product(text, names):
-    assert open_for_training(text).input_names == names
+def test_the_report_names_the_inputs_that_an_expression_was_read_as(command):
+    assert "3 inputs (a, b, c)" in command("train", "ab + bca").err

@@ -238,3 +238,5 @@ def test_a_data_frames_columns_are_known_by_name():
     turned, net = frame[[*"dbca"]], NeuralNetwork([4, 8, 3], seed=0).fit(frame, y, epochs=30)
     np.testing.assert_array_equal(net.fit(turned, y, epochs=1).predict(turned), net.predict(x))
     np.testing.assert_array_equal(net.model.predict(turned), y)
+    np.testing.assert_array_equal(net.model.predict(pd.DataFrame(x)), y)
+    assert net.fit(frame, y, epochs=1, validation=(turned, y)).history.validation_error == [0]

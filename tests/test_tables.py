@@ -249,3 +249,23 @@ def test_an_empty_target_and_a_target_apart_are_named():
     for arguments in (x, y), [(x, y)]:
         with pytest.raises(SettingError, match="X and y apart"):
             xornet.train(*arguments)
+
+
+def test_a_first_row_in_even_steps_is_a_row(command):
+    rows = np.random.default_rng(0).integers(100, 256, (50, 3))
+    rows[0] = 200, 150, 100
+    np.savetxt("t.csv", rows, "%d", ",")
+    assert "Read 50 rows" in command("train", "t.csv", "--target", 3, "--epochs", 1).err
+
+
+def test_a_damaged_parquet_file_gives_answers_or_an_error(model, tmp_path):
+    random, whole, refused = np.random.default_rng(0), shop(50).to_parquet(), 0
+    for _ in range(300):
+        content, at = bytearray(whole), random.integers(4, len(whole) - 12)
+        content[at : at + 4] = random.bytes(4)
+        (tmp_path / "t.parquet").write_bytes(content)
+        try:
+            assert set(model.predict(tmp_path / "t.parquet")) <= {"yes", "no"}
+        except DataError:
+            refused += 1
+    assert refused > 30

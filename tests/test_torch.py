@@ -200,3 +200,17 @@ def test_a_conversion_that_differs_or_cannot_be_done_is_refused():
         xornet.from_torch(Changing(3, 2), torch.randn(4, 3))
     with pytest.raises(ModelError, match="Softplus"):
         xornet.from_torch(nn.Softplus(), torch.randn(4, 3))
+
+
+def test_binarize_refuses_a_relu_call_that_would_make_every_sign_positive():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b, self.c = (nn.Linear(4, 4) for _ in range(3))
+
+        def forward(self, x):
+            return self.c(torch.relu(self.b(nn.functional.relu(self.a(x)).flatten(1))))
+
+    with pytest.raises(xornet.SettingError, match="as a function before 'b'"):
+        binarize(Net())
+    assert isinstance(binarize(Net(), "binary-weight").b, BinaryLinear)

@@ -209,6 +209,9 @@ class NeuralNetwork:
         x_scaling, y_scaling = examples.x_scaling, examples.y_scaling
         if not self._is_fresh:
             start = scaling.absorbed(start, scaling.inverse(x_scaling), scaling.inverse(y_scaling))
+        names = _column_names(self._in_order(X))
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            validation = _ordered(validation[0], names), validation[1]
         examples, held_out = examples.with_validation(validation, self._random)
         is_scaled = bool(x_scaling or y_scaling)
         state, self._state = self._state, None
@@ -216,7 +219,7 @@ class NeuralNetwork:
             state = State.of(architecture, optimizer, start)
         kind = AutomaticFit if epochs is None else Fit
         fit = kind(state, examples, settings, self._random, held_out, progress)
-        was_fresh, names = self._is_fresh, _column_names(self._in_order(X))
+        was_fresh = self._is_fresh
         try:
             fit.run()
         except KeyboardInterrupt:
@@ -268,9 +271,7 @@ class NeuralNetwork:
         return self.model._repr_html_()
 
     def _in_order(self, X: Any) -> ArrayLike:
-        """A data frame's columns as they stood in training, if it has just those."""
-        known = self._interface.input_names if self._interface else ()
-        return X[list(known)] if known and sorted(_column_names(X)) == sorted(known) else X
+        return _ordered(X, self._interface.input_names) if self._interface else X
 
     def _examples(
         self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
@@ -320,6 +321,11 @@ def _column_names(X: Any) -> tuple[str, ...]:
     names = tuple(getattr(X, "columns", ()))
     are_usable = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
     return tuple(map(str, names)) if are_usable else ()
+
+
+def _ordered(X: Any, names: tuple[str, ...]) -> ArrayLike:
+    """A data frame's columns in the order of `names`, if it has just those."""
+    return X[list(names)] if names and sorted(_column_names(X)) == sorted(names) else X
 
 
 def _natural_interface(architecture: Architecture) -> Interface:

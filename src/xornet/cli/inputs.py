@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from xornet.graph.layers import Array, Size
     from xornet.model import Model
 
-_FAR_OFF = 25
+_FAR_OFF = 6
 """Deviations from the mean of the pixels in training."""
 
 
@@ -64,10 +64,10 @@ def _usual_range(model: Model, pixels: Array) -> Range | None:
         return 0, 1
     if scaling := model.graph.scaling:
         mean, spread = scaling.offset.mean(), 1 / scaling.factor.min()
-        if pixels.max() > mean + _FAR_OFF * spread:
+        if pixels.mean() > mean + _FAR_OFF * spread:
             problem = (
-                f"These pixels reach {pixels.max()}, but the model learned from values around {mean:.3g}. "
-                "Give --pixels LOW,HIGH: the values that it knows as black and white."
+                f"These pixels average {pixels.mean():.3g}, and those in training {mean:.3g}. "
+                "Give --pixels LOW,HIGH: the values that the model knows as black and white."
             )
             # Bytes may just have been dark.
             if not model.interface.has_byte_pixels:

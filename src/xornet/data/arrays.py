@@ -22,7 +22,7 @@ def as_numbers(values: ArrayLike, name: str) -> Array:
     try:
         array = np.asarray(values)
         array = array.astype(np.float64) if array.dtype.kind == "O" else array
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         kind = "text" if array.dtype.kind in "US" else array.dtype.name

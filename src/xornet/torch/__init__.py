@@ -4,13 +4,7 @@ from xornet.extras import require_extra
 
 require_extra("torch", "xornet.torch")
 
-from xornet.torch.layers import (  # noqa: E402
-    BinaryConv2d,
-    BinaryLinear,
-    Sign,
-    XnorBlock,
-    binarize,
-    sign,
-)
+from xornet.torch.binarizing import binarize  # noqa: E402
+from xornet.torch.layers import BinaryConv2d, BinaryLinear, Sign, XnorBlock, sign  # noqa: E402
 
 __all__ = ["BinaryConv2d", "BinaryLinear", "Sign", "XnorBlock", "binarize", "sign"]

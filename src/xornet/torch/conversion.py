@@ -31,6 +31,8 @@ def from_torch(
     """
     if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
         module = module.module
+    if isinstance(module, torch.jit.ScriptModule):
+        raise ModelError("Cannot convert a TorchScript module: pass the one that it was made from.")
     module = _plain_copy(module)
     example = (
         example_input[0]

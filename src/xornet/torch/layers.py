@@ -1,8 +1,6 @@
 """Binary layers as ordinary modules. They keep real weights, and binarise them in each forward pass."""
 
-import copy
-from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +9,7 @@ from torch.nn import functional
 from xornet.errors import SettingError
 from xornet.training.architecture import check_choice
 
-Module = TypeVar("Module", bound=nn.Module)
-_PRECISIONS = ("xnor", "binary-weight")
+PRECISIONS = ("xnor", "binary-weight")
 
 
 def _hard_sign(x: Tensor) -> Tensor:
@@ -50,7 +47,7 @@ class _Binary(nn.Module):
     bias: Tensor | None
 
     def _configure(self, precision: str, k_factor: bool) -> None:
-        check_choice("precision", precision, _PRECISIONS)
+        check_choice("precision", precision, PRECISIONS)
         if k_factor and precision != "xnor":
             raise SettingError("The K factor belongs to XNOR layers.")
         self.precision, self.k_factor = precision, k_factor
@@ -162,66 +159,3 @@ class XnorBlock(nn.Sequential):
         super().__init__(
             nn.BatchNorm2d(in_channels), convolution, *[nn.MaxPool2d(pool)] if pool else []
         )
-
-
-def binarize(
-    module: Module, precision: str = "xnor", *, keep: Collection[str] = (), k_factor: bool = False
-) -> Module:
-    """A copy with binary layers for every `Conv2d` and `Linear` but the first, the last and `keep`.
-
-    First and last go by the order in which the layers were assigned. The copy starts from the same
-    weights, and needs training. The sign of a ReLU's output is always +1, so for XNOR the ReLU
-    modules become `Hardtanh`; a ReLU that `forward` calls as a function has to be removed by hand.
-    """
-    check_choice("precision", precision, _PRECISIONS)
-    module = copy.deepcopy(module)
-    layers = {
-        name: layer
-        for name, layer in module.named_modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear)
-    }
-    if unknown := set(keep) - layers.keys():
-        raise SettingError(
-            f"keep names layers that are no Conv2d or Linear of this module: {sorted(unknown)}."
-        )
-    inner = [layer for name, layer in list(layers.items())[1:-1] if name not in keep]
-    swaps: dict[nn.Module, nn.Module] = {
-        layer: _binary_twin(layer, precision, k_factor)
-        for layer in inner
-        if type(layer) in (nn.Conv2d, nn.Linear)
-    }
-    if not swaps:
-        raise SettingError(
-            "There is no Conv2d or Linear to binarise between the module's first and last."
-        )
-    if precision == "xnor":
-        swaps |= {
-            layer: nn.Hardtanh()
-            for layer in module.modules()
-            if isinstance(layer, nn.ReLU | nn.ReLU6)
-        }
-    for name, layer in list(module.named_modules(remove_duplicate=False)):
-        if layer in swaps:
-            module.set_submodule(name, swaps[layer].train(layer.training))
-    return module
-
-
-def _binary_twin(layer: nn.Module, precision: str, k_factor: bool) -> _Binary:
-    options: Any = {"precision": precision, "k_factor": k_factor, "device": "meta"}
-    twin: _Binary
-    if isinstance(layer, nn.Conv2d):
-        names = (
-            "in_channels",
-            "out_channels",
-            "kernel_size",
-            "stride",
-            "padding",
-            "dilation",
-            "groups",
-            "padding_mode",
-        )
-        twin = BinaryConv2d(**{name: getattr(layer, name) for name in names}, **options)
-    else:
-        twin = BinaryLinear(layer.in_features, layer.out_features, **options)
-    twin.weight, twin.bias = layer.weight, layer.bias  # type: ignore[assignment]
-    return twin

@@ -41,7 +41,9 @@ def start(
     if is_table(data):
         return _start_table(data, options, watcher)
     if (options.target is not None or options.ignore) and os.path.exists(data):
-        raise SettingError(f"A target and columns to ignore are for tables, and {data} is not one.")
+        raise SettingError(
+            f"A target and columns to ignore are for a table in one file, not {data}."
+        )
     is_fixed = options.image_size is not None
     if is_fixed:
         check_whole("image_size", options.image_size, 1)

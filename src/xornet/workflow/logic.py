@@ -56,8 +56,9 @@ class LogicJob(Job):
 
     def describe(self) -> list[str]:
         (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
+        names = f" ({', '.join(self.dataset.input_names)})" if self.dataset.input_names else ""
         return [
-            f"Learning a truth table of {inputs} input{'s' * (inputs > 1)}, "
+            f"Learning a truth table of {inputs} input{'s' * (inputs > 1)}{names}, "
             f"{outputs} output{'s' * (outputs > 1)} and {rows:,} rows ({self.options.precision})."
         ]
 

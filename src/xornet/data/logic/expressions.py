@@ -59,13 +59,8 @@ def as_table(text: str) -> Dataset | None:
 
 def _is_terse(words: list[str]) -> bool:
     """Whether this is the engineers' notation, in which AB is A and B."""
-    if {"and", "not", "&", "&&", "*", "·", "∧"} & {word.lower() for word in words}:
-        return False
-    if {"'", "’", "′"} & set(words):
-        return True
-    # The letters of a product stand in order, and those of a word such as "rain" seldom do.
-    names = [word for word in words if re.fullmatch("[a-z]{3,}", word) and word not in _KINDS]
-    return bool({"+", "⊕"} & set(words)) and all(list(name) == sorted(set(name)) for name in names)
+    has_sign_for_and = {"and", "not", "&", "&&", "*", "·", "∧"} & {word.lower() for word in words}
+    return not has_sign_for_and and bool({"+", "'", "’", "′", "⊕"} & set(words))
 
 
 class _Parser:

@@ -73,7 +73,10 @@ def read_rows(
 def _places(
     sheet: Sheet, columns: Sequence[Column], needed: list[int], has_names: bool
 ) -> list[int]:
-    if sheet.header and has_names:
+    # A data frame that was given no names numbers its columns.
+    is_numbered = sheet.header == list(map(str, range(sheet.width)))
+    is_nameless = is_numbered and not any(column.name.isdecimal() for column in columns)
+    if sheet.header and has_names and not is_nameless:
         return [_by_name(sheet, columns, at) for at in needed]
     target = next(at for at, column in enumerate(columns) if column.kind == "target")
     width = sheet.width

@@ -13,6 +13,7 @@ from xornet.graph.interface import MISSING
 
 HEAD_ROWS = 300
 _MOST_TITLE_ROWS = 30
+_YEAR = re.compile(r"(19|20)\d\d")
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?[.,]?\d[\d.,:/' \xa0\u202f+-]*([eET][-+\d:.Z]+)? ?[%$€£)]?")
 
 
@@ -87,7 +88,7 @@ def _is_header(cells: list[str], body: list[list[str]], keys: set[str]) -> bool:
         ["", *map(str, range(len(cells) - 1))],
     ):
         return True
-    if body and _counts_up(cells) and not any(map(_counts_up, body[:5])):
+    if body and _are_years(cells) and not any(map(_are_years, body[:5])):
         return True
     is_alone, has_figures = [], False
     for cell, below in zip(cells, zip(*body, strict=False), strict=False):
@@ -103,12 +104,12 @@ def _is_header(cells: list[str], body: list[list[str]], keys: set[str]) -> bool:
     return not has_figures and all(is_alone) and not any(map(is_figure, cells))
 
 
-def _counts_up(cells: list[str]) -> bool:
-    """As years or wavelengths do: three large numbers or more in even steps, and else only words."""
-    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) in (3, 4)]
-    steps = {after - before for before, after in pairwise(numbers)}
-    is_all = len(numbers) == sum(map(is_figure, cells))
-    return len(numbers) >= 3 and is_all and len(steps) == 1 and steps != {0}
+def _are_years(cells: list[str]) -> bool:
+    """Three or more years in a row, and else only words."""
+    figures = [cell for cell in cells if is_figure(cell)]
+    if len(figures) < 3 or not all(_YEAR.fullmatch(cell) for cell in figures):
+        return False
+    return {int(after) - int(before) for before, after in pairwise(figures)} in ({1}, {-1})
 
 
 def _aligned(header: list[str], width: int, body: list[list[str]]) -> list[str]:

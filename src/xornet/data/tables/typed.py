@@ -1,7 +1,8 @@
 """Tables whose cells have types: workbooks, Parquet, data frames and rows in memory."""
 
 import zipfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -62,10 +63,26 @@ def _sheet(
 def read_parquet(source: str, file: IO[bytes]) -> Sheet:
     from pyarrow import parquet
 
-    reader = parquet.ParquetFile(file)
+    with _as_damage(source):
+        reader = parquet.ParquetFile(file)
     names = [name for name in reader.schema_arrow.names if not name.startswith("__index_level_")]
-    batches = reader.iter_batches(_CHUNK_CELLS // max(len(names), 1) + 1, columns=names)
-    return _sheet(source, names, len(names), (batch.columns for batch in batches), "Parquet")
+
+    def batches() -> Iterator[Sequence[Any]]:
+        with _as_damage(source):
+            for batch in reader.iter_batches(_CHUNK_CELLS // max(len(names), 1) + 1, columns=names):
+                batch.validate(full=True)
+                yield batch.columns
+
+    return _sheet(source, names, len(names), batches(), "Parquet")
+
+
+@contextmanager
+def _as_damage(source: str) -> Iterator[None]:
+    """Arrow reports a page that it cannot decode as a failure to read."""
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        raise DataError(f"{source} is damaged: {error}") from error
 
 
 def read_workbook(
