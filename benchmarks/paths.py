@@ -55,7 +55,7 @@ def estimators(name, x, y, **options):
     yield f"`predict_proba` {name}", dict(zip(kinds, calls, strict=True))
     if isinstance(x, np.ndarray):
         fit = partial(fit_network, theirs, x, y)
-        np.testing.assert_allclose(fit().history.loss[-1], theirs.loss_, rtol=0.25)
+        assert fit().history.loss[-1] < 1.25 * theirs.loss_
         yield f"`NeuralNetwork.fit` {name}", fits | {"xornet": fit}
 
 

@@ -50,7 +50,8 @@ class PredictionWriter:
             )
         self._write_header(header)
         lines = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), ",")
-        self._file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+        text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
+        self._file.writelines([text.as_buffer(), b"\n"])
 
     def _write_header(self, names: list[str]) -> None:
         if not self._has_header:

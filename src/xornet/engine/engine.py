@@ -18,6 +18,7 @@ from xornet.kernels.jit.threads import with_team
 
 _TEAM_COST = 200_000
 """Vector instructions in a batch, below which waking other threads costs more than it saves."""
+_BYTES_AN_INSTRUCTION = 32
 _SLICE_COST = 500_000_000
 """Vector instructions between returns to Python, which is when Ctrl-C is noticed."""
 _PIECE_VALUES = 2**18
@@ -57,6 +58,11 @@ class Engine:
         self._new_array: Callable[..., Array] = (
             np.empty if len(self._output_size) == 1 else allocate_unset
         )
+        # Large weights take longer to read than one row takes to multiply by them.
+        weight_bytes = sum(
+            panels.nbytes for each in self._packed.values() for panels in each.panels
+        )
+        self._team_cost = _TEAM_COST - weight_bytes // _BYTES_AN_INSTRUCTION
         widest = max(math.prod(size) for size in graph.sizes)
         self._capacity = min(max(_PIECE_VALUES // widest, 1), _PIECE_ROWS)
         self._lone: dict[Any, list[_Runner]] = {dtype: [] for dtype in READABLE_TYPES}
@@ -72,7 +78,7 @@ class Engine:
             runner = idle.pop()
         except IndexError:
             runner = self._new_runner(x.dtype, 1)
-        if rows * runner.row_cost < _TEAM_COST:
+        if rows * runner.row_cost < self._team_cost:
             fault = runner.function(runner.frame, x, outputs)
             idle.append(runner)
         else:

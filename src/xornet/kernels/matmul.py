@@ -85,7 +85,7 @@ def split_product(
     part: int, parts: int, panels: int, rows: int, block: int
 ) -> tuple[tuple[int, int], tuple[int, int]]:
     """This part's panels and rows. Whole panels are best: each core then keeps its own weights."""
-    if parts == 1 or panels % parts == 0 or panels >= 4 * parts:
+    if parts == 1 or panels % parts == 0 or panels >= 3 * parts:
         return share(part, parts, panels, 1), (0, rows)
     return (0, panels), share(part, parts, rows, block)
 
