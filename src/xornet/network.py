@@ -202,6 +202,8 @@ class NeuralNetwork:
             epochs, batch_size, optimizer, learning_rate, loss, momentum, weight_decay, dropout,
             input_dropout, schedule, shuffle, patience, threads=self.threads if threads is None else threads,
         )  # fmt: skip
+        X = self._in_order(X)
+        names = _column_names(X)
         architecture, examples = self._examples(X, y, sample_weight)
         start = self._parameters
         if epochs is None:
@@ -209,7 +211,6 @@ class NeuralNetwork:
         x_scaling, y_scaling = examples.x_scaling, examples.y_scaling
         if not self._is_fresh:
             start = scaling.absorbed(start, scaling.inverse(x_scaling), scaling.inverse(y_scaling))
-        names = _column_names(self._in_order(X))
         if isinstance(validation, tuple | list) and len(validation) == 2:
             validation = _ordered(validation[0], names), validation[1]
         examples, held_out = examples.with_validation(validation, self._random)
@@ -325,7 +326,8 @@ def _column_names(X: Any) -> tuple[str, ...]:
 
 def _ordered(X: Any, names: tuple[str, ...]) -> ArrayLike:
     """A data frame's columns in the order of `names`, if it has just those."""
-    return X[list(names)] if names and sorted(_column_names(X)) == sorted(names) else X
+    given = _column_names(X) if names else ()
+    return X[list(names)] if given != names and sorted(given) == sorted(names) else X
 
 
 def _natural_interface(architecture: Architecture) -> Interface:

@@ -104,8 +104,8 @@ class Descent:
                 if not math.isfinite(losses[-1]) and validation is None:
                     check_weights(trainer.state)
                 mlp.loss_curve_ += losses
-                mlp.n_iter_ = mlp.n_iter_ + len(losses)
-                mlp.t_ = mlp.t_ + rows * len(losses)
+                mlp.n_iter_ += len(losses)
+                mlp.t_ += rows * len(losses)
                 mlp.loss_ = losses[-1]
                 _say(mlp, f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}" if mlp.verbose else "")
                 if validation is None:

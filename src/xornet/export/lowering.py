@@ -244,8 +244,6 @@ class Lowering:
             "groups": groups,
             "pad": pad,
             "gain": 1.0,
-        }
-        fields |= {
             "weights": None,
             "signs": None,
             "bias": layer.bias,

@@ -25,6 +25,10 @@ class Window:
     def taps(self) -> int:
         return math.prod(self.kernel)
 
+    def reach(self, axis: int, outputs: int = 1) -> int:
+        """How many pixels along one axis the windows of so many outputs span."""
+        return (outputs - 1) * self.stride[axis] + (self.kernel[axis] - 1) * self.dilation[axis] + 1
+
     def output_sides(self, size: Size) -> tuple[int, int]:
         steps = (*self.stride, *self.dilation)
         lengths = [len(part) for part in (size, self.kernel, self.stride, self.dilation, self.pads)]
@@ -34,9 +38,10 @@ class Window:
             self.taps <= MOST_TAPS and max(*steps, *self.pads) <= MOST_REACH,
             "its window is too large",
         )
-        reaches = [(self.kernel[axis] - 1) * self.dilation[axis] + 1 for axis in (0, 1)]
         padded = [size[axis + 1] + sum(self.pads[axis::2]) for axis in (0, 1)]
-        height, width = ((padded[axis] - reaches[axis]) // self.stride[axis] + 1 for axis in (0, 1))
+        height, width = (
+            (padded[axis] - self.reach(axis)) // self.stride[axis] + 1 for axis in (0, 1)
+        )
         require(min(height, width) > 0, f"its window does not fit an image of {size}")
         return height, width
 

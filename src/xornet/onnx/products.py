@@ -61,17 +61,11 @@ def _window(op: Operation, kernel: Size, size: Size) -> Window:
     if not mode.startswith("SAME"):
         return replace(window, pads=(0, 0, 0, 0)) if mode == "VALID" else window
     totals = [
-        max(_reach(window, axis, -(-size[axis + 1] // window.stride[axis])) - size[axis + 1], 0)
+        max(window.reach(axis, -(-size[axis + 1] // window.stride[axis])) - size[axis + 1], 0)
         for axis in (0, 1)
     ]
     before = [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
     return replace(window, pads=(*before, totals[0] - before[0], totals[1] - before[1]))
-
-
-def _reach(window: Window, axis: int, outputs: int) -> int:
-    return (
-        (outputs - 1) * window.stride[axis] + (window.kernel[axis] - 1) * window.dilation[axis] + 1
-    )
 
 
 def _conv(op: Operation) -> Tensor:
@@ -143,10 +137,10 @@ def _pool(op: Operation) -> Tensor:
         ends = list(window.pads[2:])
         for axis in 0, 1:
             start, side, stride = window.pads[axis], source.size[axis + 1], window.stride[axis]
-            outputs = -(-(start + side + ends[axis] - _reach(window, axis, 1)) // stride) + 1
+            outputs = -(-(start + side + ends[axis] - window.reach(axis)) // stride) + 1
             # A last window that would start in the padding is left out.
             outputs -= (outputs - 1) * stride >= start + side
-            ends[axis] = max(_reach(window, axis, outputs) - start - side, 0)
+            ends[axis] = max(window.reach(axis, outputs) - start - side, 0)
         window = replace(window, pads=(*window.pads[:2], *ends))
     counted = stated.pads if op.option("count_include_pad") else (0, 0, 0, 0)
     return _like(

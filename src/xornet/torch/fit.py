@@ -145,7 +145,7 @@ class ConvolutionalFit:
         self._optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         self._optimiser.step()
-        self._step = self._step + 1
+        self._step += 1
         self._loss_sum = self._loss_sum + loss.detach()
 
     def _autocast(self) -> torch.autocast:
