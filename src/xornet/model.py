@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from xornet.data.arrays import READABLE_TYPES, as_rows
 from xornet.data.dataset import Hints
 from xornet.engine.engine import Engine
-from xornet.engine.packing import plan
+from xornet.engine.speculation import describe
 from xornet.extras import require_extra
 from xornet.files import check_model_name, write_atomically
 from xornet.graph import file
@@ -112,9 +112,7 @@ class Model:
 
     def summary(self) -> str:
         """A table of the layers: precision, bytes, operations, and whether each runs packed."""
-        return summarise(
-            self.graph, {value: packed.remark for value, packed in plan(self.graph).items()}
-        )
+        return summarise(self.graph, describe(self.graph))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""

@@ -5,7 +5,7 @@ from xornet import DataError, Model
 from xornet.graph.graph import Graph, Node
 from xornet.graph.layers import Activation, Affine, BatchNorm, Clip, Dense, PRelu, Signs, Softmax
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
-from xornet.graph.structure import Add, Concat, Multiply, Reshape, Slice, Transpose
+from xornet.graph.structure import Add, Concat, Mask, Multiply, Reshape, Slice, Transpose
 
 SIGN = Activation("sign")
 SAME = Window((3, 3), pads=(1, 1, 1, 1))
@@ -159,7 +159,8 @@ def random_network(random):
                     else add(Slice(0, 1), value)
                 )
                 limits = np.full((2, sizes[gate][0]), [[-2], [2]], np.float32)
-                value = add(Multiply(), value, add(Clip(*limits), gate))
+                combination = Multiply() if random.random() < 0.5 else Mask()
+                value = add(combination, value, add(Clip(*limits), gate))
             case _:
                 value = add(Affine(whole(random, channels, most=1), whole(random, channels)), value)
     return Graph(sizes[0], tuple(nodes))

@@ -20,14 +20,16 @@ _SLACK = 128
 
 
 class Buffers:
-    def __init__(self, graph: Graph, source_type: np.dtype[Any], capacity: int) -> None:
+    def __init__(
+        self, graph: Graph, source_type: np.dtype[Any], capacity: int, piece: Array
+    ) -> None:
         self.graph, self.source_type, self.capacity = graph, source_type, capacity
         self.dtype = np.dtype(graph.dtype)
         self.vector = tile_shape(self.dtype)
         self.square = tile_shape(self.dtype, self.vector.lanes)
         self.strip = tile_shape(self.dtype, 1, 2 if self.vector.lanes < 8 else 1)
         """The pointwise kernel's tile, which packs into whole bytes."""
-        self.piece = allocate([batches.JOB_WORDS], np.int64)
+        self.piece = piece
         self.steps: list[Step] = []
         self.reals: dict[int, Array] = {}
         self.bits: dict[int, Array] = {}
@@ -75,6 +77,9 @@ class Buffers:
 
     def fault(self) -> Array:
         return self.piece[batches.FAULT :]
+
+    def zero_flag(self) -> Array:
+        return self.piece[batches.MET_ZERO :]
 
     def stored(self, value: int) -> Array:
         """A computed value, or the graph's input as one flat row an item."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xornet.data.arrays import READABLE_TYPES
-from xornet.engine.packing import plan
+from xornet.engine.speculation import variants
 from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
 from xornet.graph.graph import Graph
@@ -29,16 +29,18 @@ class _Runner:
     """Workspaces for one caller at a time."""
 
     def __init__(
-        self, workspaces: list[Workspace], capacity: int, row_bytes: tuple[int, int]
+        self, workspaces: list[list[Workspace]], capacity: int, row_bytes: tuple[int, int]
     ) -> None:
+        """Each thread has a workspace for each variant of the graph."""
         self._workspaces = workspaces
         self._job = allocate([batches.JOB_WORDS], np.int64)
-        table = np.array([[address_of(w.program.table), address_of(w.piece)] for w in workspaces])
+        arrays = [(own[0].program.table, own[-1].program.table, own[0].piece) for own in workspaces]
+        table = np.array([[address_of(array) for array in row] for row in arrays])
         pieces = batches.run_pieces(self._job, table, capacity, *row_bytes)
         self._call = batches.run_arrays(self._job, pieces, len(workspaces), min(capacity, 12))
         self.function = self._call.taking_arrays()
         self.frame = self._call.address
-        self.row_cost = workspaces[0].program.cost + 1
+        self.row_cost = workspaces[0][0].program.cost + 1
 
     def run(self, x: Array, outputs: Array) -> int:
         def job(board: int) -> int:
@@ -51,7 +53,7 @@ class _Runner:
 class Engine:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._packed = plan(graph)
+        self._variants = variants(graph)
         self._dtype = np.dtype(graph.dtype)
         self._output_size = graph.sizes[-1]
         # Stores into image planes are much faster if they do not straddle cache lines.
@@ -60,7 +62,7 @@ class Engine:
         )
         # Large weights take longer to read than one row takes to multiply by them.
         weight_bytes = sum(
-            panels.nbytes for each in self._packed.values() for panels in each.panels
+            panels.nbytes for each in self._variants[0].packed.values() for panels in each.panels
         )
         self._team_cost = _TEAM_COST - weight_bytes // _BYTES_AN_INSTRUCTION
         widest = max(math.prod(size) for size in graph.sizes)
@@ -104,7 +106,11 @@ class Engine:
 
     def _new_runner(self, dtype: np.dtype[Any], threads: int) -> _Runner:
         graph = self._graph
-        workspaces = [Workspace(graph, self._packed, dtype, self._capacity) for _ in range(threads)]
+        pieces = [allocate([batches.JOB_WORDS], np.int64) for _ in range(threads)]
+        workspaces = [
+            [Workspace(variant, dtype, self._capacity, piece) for variant in self._variants]
+            for piece in pieces
+        ]
         input_bytes = math.prod(graph.input_size) * dtype.itemsize
         output_bytes = math.prod(self._output_size) * self._dtype.itemsize
         return _Runner(workspaces, self._capacity, (input_bytes, output_bytes))

@@ -1,26 +1,26 @@
 """The layers after a kernel's own, as stages that it applies before it stores anything."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from xornet.engine.buffers import Buffers
 from xornet.engine.layouts import pixels
-from xornet.engine.packing import Packed
+from xornet.engine.speculation import Variant
 from xornet.graph import layers
-from xornet.graph.layers import Array
+from xornet.graph.layers import Array, unknown_layer
 from xornet.graph.spatial import MaxPool
-from xornet.graph.structure import Multiply, Pairwise, Rearrangement
+from xornet.graph.structure import Add, Mask, Multiply, Pairwise, Rearrangement
 from xornet.kernels import stages
 from xornet.kernels.jit.memory import padded
 from xornet.kernels.stages import Stage
 
 _MOST_STAGES = 10
+_COMBINATIONS = {Add: "add", Multiply: "multiply", Mask: "mask"}
 
 
 class Fusion:
-    def __init__(self, buffers: Buffers, packed: Mapping[int, Packed]) -> None:
-        self._buffers, self._graph = buffers, buffers.graph
+    def __init__(self, buffers: Buffers, variant: Variant) -> None:
+        self._buffers = buffers
+        self._graph, packed, self._watched = variant
         self.done = {0}
         self.wants_bits = [False] * len(self._graph.sizes)
         self.wants_reals = [False] * len(self._graph.nodes) + [True]
@@ -56,9 +56,9 @@ class Fusion:
         """For an XNOR layer's tiles. A threshold compares the counts themselves, as integers."""
         readers = self._graph.readers[value]
         reader = self._graph.layer(readers[0]) if len(readers) == 1 else None
-        if isinstance(reader, layers.Threshold) and bias is None:
+        if isinstance(reader, layers.Threshold) and reader.zero_until is None and bias is None:
             # largest − 2·mismatches ≥ level, unless the mismatches reach this limit.
-            limits = np.floor((largest - np.ceil(reader.level)) / 2).clip(-1, 2**30) + 1
+            limits = np.floor((largest - layers.ceiling(reader.level)) / 2).clip(-1, 2**30) + 1
             self.done.add(value)
             return self._signs(readers[0], padded(limits, width, np.int32, 2**31 - 1), ~reader.flip)
         return [
@@ -90,36 +90,48 @@ class Fusion:
         if isinstance(layer, Pairwise):
             other = inputs[inputs[0] == value]
             is_whole = self._graph.sizes[value] == self._graph.sizes[reader]
+            if isinstance(layer, Mask) and inputs[0] != value:
+                return False
             return is_whole and other != value and other in self._buffers.reals
         return isinstance(layer, layers.PerChannel)
 
     def into(self, value: int, source: int, width: int, room: int = _MOST_STAGES) -> list[Stage]:
         """From a tile that holds `source`, through the layer that computes `value` from it."""
         layer, inputs = self._graph.node(value)
-        arrays = (
-            padded(np.asarray(array), width, self._buffers.dtype)
-            for array in layer.arrays().values()
-        )
+
+        def by_channel(values: Array, fill: float = 0) -> Array:
+            return padded(values, width, self._buffers.dtype, fill)
+
         stage: Stage
         match layer:
-            case layers.Threshold(level, flip):
-                return self._signs(value, self._by_region(level, width, np.nan), flip)
+            case layers.Threshold(level, flip, None):
+                watch: list[Stage] = []
+                if value in self._watched:
+                    zeros = by_channel(level), by_channel(self._watched[value])
+                    watch.append(stages.WatchForZero(*zeros, self._buffers.zero_flag()))
+                return watch + self._signs(value, self._by_region(level, width, np.nan), flip)
+            case layers.Threshold(level, flip, np.ndarray() as ends):
+                signs = np.where(flip, -1, 1)
+                stage = stages.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
             case layers.Activation(name):
                 stage = stages.Activate(name)
-            case Pairwise():
+            case layers.Affine(scale, shift):
+                stage = stages.ScaleShift(by_channel(scale), by_channel(shift))
+            case layers.Divide(divisor):
+                stage = stages.Divide(self._by_region(divisor, width, 1))
+            case layers.PRelu(slope):
+                stage = stages.PRelu(by_channel(slope))
+            case layers.Clip(low, high):
+                stage = stages.Clip(by_channel(low), by_channel(high))
+            case Add() | Multiply() | Mask():
                 other, size = inputs[inputs[0] == source], self._graph.sizes[value]
                 other_size = self._graph.sizes[other]
                 spread = None if other_size[1:] == size[1:] else pixels(size)
                 stage = stages.Combine(
-                    isinstance(layer, Multiply), self._buffers.get(other), other_size[0] > 1, spread
+                    _COMBINATIONS[type(layer)], self._buffers.get(other), other_size[0] > 1, spread
                 )
             case _:
-                kinds = {
-                    layers.Affine: stages.ScaleShift,
-                    layers.PRelu: stages.PRelu,
-                    layers.Clip: stages.Clip,
-                }
-                stage = kinds[type(layer)](*arrays)
+                raise unknown_layer(layer)
         return [stage, *self.after(value, width, room)]
 
     def _signs(self, value: int, levels: Array, flip: Array) -> list[Stage]:

@@ -7,7 +7,7 @@ import numpy as np
 from xornet.engine.layouts import as_image, origin_of
 from xornet.engine.walks import Geometry
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Activation, Array, Size, Weighted
+from xornet.graph.layers import Array, Size, Weighted
 from xornet.graph.spatial import Conv, Window
 from xornet.kernels import methods
 from xornet.kernels.channelwise import Depthwise, channelwise_method
@@ -72,11 +72,11 @@ class Packed:
         if self.is_xnor:
             terms = self.window.taps * round_up(self.channels, 8)
             return methods.xnor_method(terms, outputs), f"packed: XOR and bit count ({TARGET.name})"
-        before, why = graph.layer(self.source), "real inputs"
-        if isinstance(before, Activation) and before.name == "signum":
-            why = "its Sign can give 0"
-        elif graph.holds_signs(self.source):
+        why = "real inputs"
+        if graph.holds_signs(self.source):
             why = f"padded with {self._pad_value:g}"
+        elif graph.holds_signs_or_zeros(self.source):
+            why = "its Sign can give 0"
         method = methods.binary_weight_method(outputs)
         if method.operand_type is None:
             return plain, f"not packed: {why}, and look-ups need AVX2"
@@ -129,9 +129,3 @@ class Packed:
                 self.channels * is_read.sum(axis=1, keepdims=True) + (is_read & ~inside) @ tap_sums
             )
         return constants
-
-
-def plan(graph: Graph) -> dict[int, Packed]:
-    return {
-        value: Packed(graph, value) for value in range(len(graph.sizes)) if graph.precision(value)
-    }

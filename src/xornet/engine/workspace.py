@@ -1,6 +1,5 @@
 """One thread's program, which takes a few items of a batch through the graph."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ from xornet.engine.buffers import Buffers
 from xornet.engine.fusion import Fusion, packed_flips
 from xornet.engine.layouts import pixels
 from xornet.engine.packing import Packed
+from xornet.engine.speculation import Variant
 from xornet.engine.walks import Geometry
 from xornet.graph import layers, spatial, structure
-from xornet.graph.graph import Graph
-from xornet.graph.layers import Array
+from xornet.graph.layers import Array, unknown_layer
 from xornet.kernels import channelwise, layout, stages
 from xornet.kernels.jit.memory import padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
@@ -22,15 +21,17 @@ from xornet.kernels.softmax import softmax
 from xornet.kernels.stages import Stage
 
 _WIDE_SOFTMAX = 256
+_POOL_METHODS = {spatial.AveragePool: channelwise.Sum, spatial.MaxPool: channelwise.Maximum}
 
 
 class Workspace:
     def __init__(
-        self, graph: Graph, packed: Mapping[int, Packed], source_type: np.dtype[Any], capacity: int
+        self, variant: Variant, source_type: np.dtype[Any], capacity: int, piece: Array
     ) -> None:
+        graph, packed, _ = variant
         self._graph = graph
-        self._buffers = buffers = Buffers(graph, source_type, capacity)
-        self._fusion = fusion = Fusion(buffers, packed)
+        self._buffers = buffers = Buffers(graph, source_type, capacity, piece)
+        self._fusion = fusion = Fusion(buffers, variant)
         for value, (layer, inputs) in enumerate(graph.nodes, 1):
             if value in fusion.done or isinstance(layer, structure.Rearrangement):
                 continue
@@ -95,7 +96,7 @@ class Workspace:
             rows = buffers.count(pixels(size))
             call = softmax(shape, layer.log, sources[0], target, rows, size[0])
             buffers.add(call, pixels(size) * (40 + 2 * size[0]))
-        else:
+        elif isinstance(layer, structure.Concat):
             # Each piece of a concatenation may overshoot, and the next one writes over that.
             target = buffers.new_reals(value, size[0] + buffers.strip.columns)
             start = 0
@@ -103,6 +104,8 @@ class Workspace:
                 channels = self._graph.sizes[source][0]
                 buffers.pointwise(values, [stages.Store(target[:, start:])], pixels(size), channels)
                 start += channels
+        else:
+            raise unknown_layer(layer)
 
     def _pool(self, value: int, layer: spatial.Pool, source: int) -> None:
         buffers, fusion, size = self._buffers, self._fusion, self._graph.sizes[source]
@@ -121,18 +124,13 @@ class Workspace:
             buffers.bits[value] = buffers.new_bits(an_item, size[0])
             fused.append(stages.Store(buffers.bits[value].view(np.int32)))
         else:
-            kind = (
-                channelwise.Sum if isinstance(layer, spatial.AveragePool) else channelwise.Maximum
-            )
+            kind = _POOL_METHODS[type(layer)]
             method = channelwise.channelwise_method(kind, buffers.dtype, size[0])
             operand = buffers.get(source)
             width = round_up(size[0], method.tiles.tall.columns)
             if isinstance(layer, spatial.AveragePool):
-                fused.append(
-                    stages.Scale(
-                        (1 / geometry.first_pixels(layer.divisors(size))).astype(buffers.dtype)
-                    )
-                )
+                counts = geometry.first_pixels(layer.divisors(size))[:, None].repeat(width, axis=1)
+                fused.append(stages.Divide(padded(counts, width, buffers.dtype)))
             fused += fusion.after(value, width)
         columns = method.tiles.tall.columns
         no_weights = np.broadcast_to(

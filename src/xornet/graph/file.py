@@ -11,25 +11,49 @@ import safetensors.numpy
 
 from xornet.errors import ModelError
 from xornet.files import write_atomically
-from xornet.graph.graph import Graph
-from xornet.graph.interface import Interface
-from xornet.graph.layers import Array, require
-from xornet.graph.records import decode, encode
+from xornet.graph.graph import LAYER_TYPES, Graph, Node, Scaling
+from xornet.graph.interface import Column, Interface
+from xornet.graph.layers import Activation, Array, Divide, Layer, Signs, require
+from xornet.graph.records import Codec
+from xornet.graph.spatial import Window
+from xornet.graph.structure import Mask
 
-VERSION = 1
+VERSION = 2
+RECORD_TYPES: dict[str, type] = {
+    **LAYER_TYPES,
+    "Graph": Graph,
+    "Node": Node,
+    "Scaling": Scaling,
+    "Signs": Signs,
+    "Window": Window,
+    "Interface": Interface,
+    "Column": Column,
+}
+"""Everything that a file may hold, by its name there."""
 _KEY = "xornet"
 _TENSOR_TYPES = {"F32", "F64", "I32", "U8", "BOOL"}
 
 
 def to_bytes(graph: Graph, interface: Interface) -> bytes:
-    tensors: dict[str, Array] = {}
+    codec = Codec(RECORD_TYPES, {})
     content = {
-        "version": VERSION,
-        "graph": encode(graph, tensors, "graph"),
-        "interface": encode(interface, tensors, "interface"),
+        "version": _oldest_version_for(graph, interface),
+        "graph": codec.encode(graph, "graph"),
+        "interface": codec.encode(interface, "interface"),
     }
-    text = _canonical({**content, "sha256": checksum(content, tensors)})
-    return safetensors.numpy.save(tensors, {_KEY: text})
+    text = _canonical({**content, "sha256": checksum(content, codec.tensors)})
+    return safetensors.numpy.save(codec.tensors, {_KEY: text})
+
+
+def _oldest_version_for(graph: Graph, interface: Interface) -> int:
+    def needs_version_2(layer: Layer) -> bool:
+        if isinstance(layer, Activation):
+            return layer.name in ("floor", "float16", "float32")
+        return isinstance(layer, Divide | Mask) or "zero_until" in layer.arrays()
+
+    if graph.output_offset is not None or interface.input_range:
+        return 2
+    return 2 if any(needs_version_2(node.layer) for node in graph.nodes) else 1
 
 
 def write(path: str | os.PathLike[str], graph: Graph, interface: Interface) -> None:
@@ -39,8 +63,9 @@ def write(path: str | os.PathLike[str], graph: Graph, interface: Interface) -> N
 def read(path: str | os.PathLike[str]) -> tuple[Graph, Interface]:
     try:
         content, tensors = _open(Path(path))
-        graph = decode(content.get("graph"), Graph, tensors, "graph")
-        interface = decode(content.get("interface"), Interface, tensors, "interface")
+        codec = Codec(RECORD_TYPES, tensors)
+        graph = codec.decode(content.get("graph"), Graph, "graph")
+        interface = codec.decode(content.get("interface"), Interface, "interface")
         require(not tensors, "it has tensors that no layer uses")
         interface.check(graph)
     except OSError as error:

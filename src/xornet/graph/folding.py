@@ -1,82 +1,136 @@
-"""Folding: batch norm and sign become a threshold, and other batch norms one scale and shift."""
+"""Folding: what leads up to a sign becomes a threshold, and batch norm a scale and shift.
+
+No fold may change a result by more than the rounding that the unfolded layers leave open.
+"""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from xornet.graph.graph import Graph, Node
-from xornet.graph.layers import Activation, Affine, Array, BatchNorm, Clip, Layer, PRelu, Threshold
+from xornet.graph.layers import (
+    Activation,
+    Affine,
+    Array,
+    BatchNorm,
+    Clip,
+    Divide,
+    Layer,
+    PRelu,
+    Threshold,
+    ceiling,
+)
 from xornet.graph.spatial import MaxPool
 
-_FAR = 2.0**60
-"""Thresholds are sought within ± this. Scaling the type's largest numbers would overflow."""
+_MONOTONE_ACTIVATIONS = ("relu", "sigmoid", "tanh", "round", "floor", "float16", "float32")
+_FAR_MEAN = 32
+"""In deviations. Further out, x × scale + shift would cancel digits that x − mean keeps."""
+Replacements = dict[int, list[Node]]
+"""For some values, the nodes that take their place. One with no inputs reads the node before it."""
 
 
 def fold(graph: Graph) -> Graph:
     """The same function with no `BatchNorm` and no sign `Activation`. Folding twice changes nothing."""
     while True:
-        folded = _threshold_before_pooling(_merge_chains(graph))
-        if folded is graph:
+        before = graph
+        for rewrite in _thresholds, _norms, _threshold_before_pooling, _without_false_zeros:
+            graph = rewritten(graph, rewrite(graph))
+        if graph is before:
             return graph
-        graph = folded
 
 
 def is_monotone(layer: Layer | None) -> bool:
     """Whether each channel's output only rises, or only falls, with its input."""
     if isinstance(layer, PRelu):
         return bool((layer.slope >= 0).all())
+    if isinstance(layer, Divide):
+        return bool(layer.divisor.all())
     if isinstance(layer, Activation):
-        return layer.name in ("relu", "sigmoid", "tanh")
+        return layer.name in _MONOTONE_ACTIVATIONS
     return isinstance(layer, Affine | BatchNorm | Clip)
 
 
-def _is_linear(layer: Layer | None) -> bool:
-    return isinstance(layer, Affine | BatchNorm)
+def _is_scale(layer: Layer | None) -> bool:
+    return isinstance(layer, Affine) and not layer.shift.any()
 
 
-def _is_sign(layer: Layer | None) -> bool:
-    return isinstance(layer, Threshold) or (isinstance(layer, Activation) and layer.name == "sign")
+def _chain_up_to(
+    graph: Graph, value: int, joins: Callable[[Layer | None], bool], replacements: Replacements
+) -> tuple[int, list[Layer]]:
+    """A value's layer after those before it that join it, which are removed; and their source."""
+    layer, (source,) = graph.node(value)
+    chain = [layer]
+    while joins(graph.layer(source)) and len(graph.readers[source]) == 1:
+        replacements[source] = []
+        chain.insert(0, graph.node(source).layer)
+        (source,) = graph.node(source).inputs
+    return source, chain
 
 
-def _merge_chains(graph: Graph) -> Graph:
-    replacements: dict[int, list[Node]] = {}
-    for value in range(len(graph.nodes), 0, -1):
-        layer, (source, *_) = graph.node(value)
-        if value in replacements or not (_is_linear(layer) or _is_sign(layer)):
+def _thresholds(graph: Graph) -> Replacements:
+    replacements: Replacements = {}
+    for value, (layer, _) in enumerate(graph.nodes, 1):
+        is_sign = isinstance(layer, Activation) and layer.name in ("sign", "signum")
+        if not is_sign and not isinstance(layer, Threshold):
             continue
-        chain = [layer]
-        joins = is_monotone if _is_sign(layer) else _is_linear
-        while joins(graph.layer(source)) and len(graph.readers[source]) == 1:
-            replacements[source] = []
-            chain.insert(0, graph.node(source).layer)
-            (source,) = graph.node(source).inputs
-        if len(chain) > 1 or not isinstance(layer, Affine | Threshold):
-            replacements[value] = [Node(_merged(graph, source, chain), (source,))]
-    return _rewritten(graph, replacements)
+        source, chain = _chain_up_to(graph, value, is_monotone, replacements)
+        if is_sign or len(chain) > 1:
+            threshold = _find_threshold(chain, graph.sizes[source][0], np.dtype(graph.dtype))
+            if graph.holds_integers(source):
+                ends = None if threshold.zero_until is None else ceiling(threshold.zero_until)
+                threshold = Threshold(ceiling(threshold.level), threshold.flip, ends)
+            replacements[value] = [Node(threshold, (source,))]
+    return replacements
 
 
-def _threshold_before_pooling(graph: Graph) -> Graph:
+def _norms(graph: Graph) -> Replacements:
+    """Batch norm takes in the scales before it. A shift stays: it may cancel a large offset."""
+    replacements: Replacements = {}
+    for value, (norm, inputs) in enumerate(graph.nodes, 1):
+        if not isinstance(norm, BatchNorm):
+            continue
+        ones = np.ones_like(norm.mean)
+        if (np.abs(norm.mean) > _FAR_MEAN * np.sqrt(norm.variance + norm.epsilon)).any():
+            centred = dataclasses.replace(norm, mean=0 * ones)
+            replacements[value] = [Node(Affine(ones, -norm.mean), inputs), Node(centred, ())]
+            continue
+        source, chain = _chain_up_to(graph, value, _is_scale, replacements)
+        unshifted = dataclasses.replace(norm, mean=0 * ones, shift=None)
+        scale = _through([*chain[:-1], unshifted], ones[None].astype(float))[0]
+        shift = _through(chain, np.zeros((1, len(ones))))[0]
+        affine = Affine(scale.astype(graph.dtype), shift.astype(graph.dtype))
+        replacements[value] = [Node(affine, (source,))]
+    return replacements
+
+
+def _threshold_before_pooling(graph: Graph) -> Replacements:
     """A maximum reaches a level if any of its inputs does, so the pool can work on bits."""
-    replacements: dict[int, list[Node]] = {}
+    replacements: Replacements = {}
     for value, (layer, (pooled, *_)) in enumerate(graph.nodes, 1):
         is_pooled = isinstance(graph.layer(pooled), MaxPool) and len(graph.readers[pooled]) == 1
-        if isinstance(layer, Threshold) and is_pooled and not graph.holds_signs(pooled):
+        if isinstance(layer, Threshold) and is_pooled and not graph.holds_signs_or_zeros(pooled):
             pool, inputs = graph.node(pooled)
+            unflipped = dataclasses.replace(layer, flip=np.zeros_like(layer.flip))
             replacements[pooled] = []
-            replacements[value] = [
-                Node(Threshold(layer.level, np.zeros_like(layer.flip)), inputs),
-                Node(pool, ()),
-            ]
+            replacements[value] = [Node(unflipped, inputs), Node(pool, ())]
             if layer.flip.any():
-                replacements[value].append(
-                    Node(Threshold(np.zeros_like(layer.level), layer.flip), ())
-                )
-    return _rewritten(graph, replacements)
+                zeros = np.zeros_like(layer.level)
+                replacements[value].append(Node(Threshold(zeros, layer.flip, zeros + 1), ()))
+    return replacements
 
 
-def _rewritten(graph: Graph, replacements: dict[int, list[Node]]) -> Graph:
-    """A replacement's node with no inputs reads the node before it."""
+def _without_false_zeros(graph: Graph) -> Replacements:
+    return {
+        value: [Node(Threshold(layer.level, layer.flip), inputs)]
+        for value, (layer, inputs) in enumerate(graph.nodes, 1)
+        if isinstance(layer, Threshold)
+        and layer.zero_until is not None
+        and graph.holds_signs(value)
+    }
+
+
+def rewritten(graph: Graph, replacements: Replacements) -> Graph:
     if not replacements:
         return graph
     renumbered, nodes = {0: 0}, list[Node]()
@@ -89,27 +143,14 @@ def _rewritten(graph: Graph, replacements: dict[int, list[Node]]) -> Graph:
     return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
-def _merged(graph: Graph, source: int, chain: list[Layer]) -> Layer:
-    channels = graph.sizes[source][0]
-    if _is_linear(chain[-1]):
-        shift, at_one = through(chain, np.array([[0.0] * channels, [1.0] * channels]))
-        return Affine((at_one - shift).astype(graph.dtype), shift.astype(graph.dtype))
-    threshold = find_threshold(chain, channels, np.dtype(graph.dtype))
-    return (
-        Threshold(np.ceil(threshold.level), threshold.flip)
-        if graph.holds_integers(source)
-        else threshold
-    )
-
-
-def through(chain: Sequence[Layer], x: Array) -> Array:
+def _through(chain: Sequence[Layer], x: Array) -> Array:
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         for layer in chain:
             x = layer.forward(x)
     return x
 
 
-def find_threshold(
+def _find_threshold(
     chain: Sequence[Layer], channels: int, dtype: np.dtype[np.floating]
 ) -> Threshold:
     """Bisect the floats for the first at which the chain's own arithmetic changes its answer.
@@ -121,15 +162,31 @@ def find_threshold(
     def number(rank: Array) -> Array:
         return np.copysign(np.abs(rank).view(dtype), rank, dtype=dtype)
 
-    def is_positive(rank: Array) -> Array:
-        return through(chain, number(rank)[None])[0] > 0
+    # Infinity times a scale of 0 is not a number, so such channels are searched less far.
+    far = np.full(channels, np.inf, dtype)
+    for nearer in np.finfo(dtype).max, 2.0**60, 2.0**20:
+        far[np.isnan(_through(chain[:-1], np.stack([-far, far]))).any(axis=0)] = nearer
+    first, last = _through(chain, np.stack([-far, far]))
+    flip = (last < first) | ((last == first) & (last < 0))
 
-    high = np.full(channels, _FAR, dtype).view(integer)
-    low, final = -high, is_positive(high)
-    is_constant = is_positive(low) == final
-    for _ in range(8 * dtype.itemsize):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        has_changed = is_positive(middle) == final
-        low = np.where(has_changed, low, middle)
-        high = np.where(has_changed, middle, high)
-    return Threshold(np.where(is_constant, -np.inf, number(high)).astype(dtype), ~final)
+    def lowest_giving(least: int) -> Array:
+        def reaches(rank: Array) -> Array:
+            answers = _through(chain, number(rank)[None])[0]
+            return np.where(flip, -answers, answers) >= least
+
+        high = far.view(integer)
+        low = -high
+        is_always, is_never = reaches(low), ~reaches(high)
+        for _ in range(8 * dtype.itemsize):
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            has_changed = reaches(middle)
+            low = np.where(has_changed, low, middle)
+            high = np.where(has_changed, middle, high)
+        levels = number(high)
+        levels[is_always], levels[is_never] = -np.inf, np.inf
+        return levels
+
+    sign = chain[-1]
+    has_zeros = isinstance(sign, Activation) and sign.name == "signum"
+    has_zeros |= "zero_until" in sign.arrays()
+    return Threshold(lowest_giving(0), flip, lowest_giving(1) if has_zeros else None)

@@ -2,27 +2,53 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from xornet.errors import ModelError
+from xornet.graph import layers, spatial, structure
 from xornet.graph.layers import (
-    Affine,
+    OMITTED_IF_UNSET,
+    Activation,
     Array,
     Layer,
     Signs,
     Size,
-    Softmax,
     Threshold,
     Weighted,
+    ceiling,
     require,
+    unknown_layer,
 )
 from xornet.graph.spatial import Conv, MaxPool
-from xornet.graph.structure import Add, Concat, Rearrangement, Slice
+from xornet.graph.structure import Concat, Rearrangement, Slice
 
+LAYER_TYPES: dict[str, type[Layer]] = {
+    "Dense": layers.Dense,
+    "Affine": layers.Affine,
+    "Divide": layers.Divide,
+    "BatchNorm": layers.BatchNorm,
+    "Activation": layers.Activation,
+    "PRelu": layers.PRelu,
+    "Clip": layers.Clip,
+    "Threshold": layers.Threshold,
+    "Softmax": layers.Softmax,
+    "Conv": spatial.Conv,
+    "MaxPool": spatial.MaxPool,
+    "AveragePool": spatial.AveragePool,
+    "Add": structure.Add,
+    "Multiply": structure.Multiply,
+    "Mask": structure.Mask,
+    "Concat": structure.Concat,
+    "Slice": structure.Slice,
+    "Take": structure.Take,
+    "Reshape": structure.Reshape,
+    "Transpose": structure.Transpose,
+}
+"""Every layer that a graph may hold, by its name in files."""
 MOST_NODES = 10_000
 MOST_VALUES = 2**28
 """In one layer's output, for one row of the batch."""
@@ -56,6 +82,8 @@ class Graph:
     nodes: tuple[Node, ...]
     dtype: str = "float32"
     scaling: Scaling | None = None
+    output_offset: Array | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """Added to the last node's output in float64, where float32 would lose its small changes."""
 
     @classmethod
     def chain(
@@ -79,6 +107,9 @@ class Graph:
             require(fits and values.dtype == np.float64, "the scaling does not fit the inputs")
             require(np.isfinite(values).all(), "the scaling is not finite")
         require(all(self.sizes) and all(self.readers[:-1]), "a layer's output is not used")
+        if (offset := self.output_offset) is not None:
+            fits = offset.shape == self.sizes[-1] and offset.dtype == np.float64
+            require(fits and np.isfinite(offset).all(), "the offset does not fit the outputs")
 
     @cached_property
     def sizes(self) -> list[Size]:
@@ -89,23 +120,11 @@ class Graph:
                 require(
                     all(0 <= value < len(sizes) for value in inputs), "its input does not exist"
                 )
-                self._check_arrays(layer)
+                check_layer(layer, self.dtype)
                 sizes.append(check_size(layer.output_size(*(sizes[value] for value in inputs))))
             except ModelError as error:
                 raise ModelError(f"layer {len(sizes)} ({type(layer).__name__}): {error}") from None
         return sizes
-
-    def _check_arrays(self, layer: Layer) -> None:
-        for name, values in layer.arrays().items():
-            if isinstance(values, Signs):
-                require(self.dtype == "float32", "binary layers run in float32")
-                continue
-            expected = {"flip": "bool", "indices": "int32"}.get(name, self.dtype)
-            require(values.dtype == expected, f"`{name}` is {values.dtype}, not {expected}")
-            is_valid = (
-                ~np.isnan(values) if name in ("level", "low", "high") else np.isfinite(values)
-            )
-            require(is_valid.all(), f"`{name}` has values that are not finite")
 
     @cached_property
     def readers(self) -> list[list[int]]:
@@ -123,28 +142,54 @@ class Graph:
         return self.nodes[value - 1].layer if value else None
 
     @cached_property
-    def _signs(self) -> list[bool]:
-        signs = [False]
+    def _level_counts(self) -> list[int]:
+        """For every value: 2 if it holds only ±1, 3 if it may hold 0 too, and otherwise 0."""
+        counts = [0]
         for layer, inputs in self.nodes:
             if isinstance(layer, MaxPool | Rearrangement | Slice | Concat):
-                signs.append(all(signs[value] for value in inputs))
+                given = [counts[value] for value in inputs]
+                counts.append(max(given) if all(given) else 0)
+            elif isinstance(layer, Threshold):
+                counts.append(3 if self._gives_zero(layer, inputs[0], counts) else 2)
+            elif isinstance(layer, Activation):
+                counts.append({"sign": 2, "signum": 3}.get(layer.name, 0))
             else:
-                signs.append(isinstance(layer, Threshold) or getattr(layer, "name", "") == "sign")
-        return signs
+                counts.append(0)
+        return counts
+
+    def _gives_zero(self, layer: Threshold, source: int, counts: list[int]) -> bool:
+        """False is a proof that no value of `source` falls between the threshold's two levels."""
+        if layer.zero_until is None:
+            return False
+        terms, has_parity = self._whole_sum(source, counts)
+        if not terms:
+            return bool(layer.has_zeros.any())
+        lowest = ceiling(layer.level).clip(-terms, terms + 1).astype(np.int64)
+        if has_parity:
+            lowest += (lowest + terms) % 2
+        return bool(((lowest <= terms) & (lowest < ceiling(layer.zero_until))).any())
+
+    def _whole_sum(self, value: int, counts: list[int]) -> tuple[int, bool]:
+        """How many terms of −1, 0 or +1 a value is the sum of, or 0; and whether no term is 0."""
+        if counts[value]:
+            return 1, counts[value] == 2
+        layer = self.layer(value)
+        if not isinstance(layer, Weighted) or not layer.is_binary or layer.bias is not None:
+            return 0, False
+        levels = counts[self.node(value).inputs[0]]
+        pad_value = layer.pad_value if isinstance(layer, Conv) and any(layer.window.pads) else 1
+        if not levels or pad_value not in (-1, 0, 1):
+            return 0, False
+        return layer.weights.size // self.sizes[value][0], levels == 2 and pad_value != 0
 
     def holds_signs(self, value: int) -> bool:
-        return self._signs[value]
+        return self._level_counts[value] == 2
+
+    def holds_signs_or_zeros(self, value: int) -> bool:
+        return self._level_counts[value] > 0
 
     def holds_integers(self, value: int) -> bool:
-        return self.precision(value) == "xnor" and "bias" not in self.node(value).layer.arrays()
-
-    @cached_property
-    def gives_probabilities(self) -> bool:
-        """Whether the output is a softmax, or the mean of several."""
-        value = len(self.nodes)
-        while isinstance(self.layer(value), Affine | Add | Rearrangement):
-            value = self.node(value).inputs[0]
-        return isinstance(layer := self.layer(value), Softmax) and not layer.log
+        return self._whole_sum(value, self._level_counts)[0] > 0
 
     def precision(self, value: int) -> str | None:
         """Of the layer that computes this value, if it has weights."""
@@ -164,7 +209,7 @@ class Graph:
         """This graph, with `other` applied to its output."""
         nodes = list(self.nodes)
         appended(nodes, other, len(nodes))
-        return replace(self, nodes=tuple(nodes))
+        return replace(self, nodes=tuple(nodes), output_offset=other.output_offset)
 
     def values(self, x: Array) -> list[Array]:
         """The reference forward pass: the input, then every layer's output."""
@@ -173,12 +218,14 @@ class Graph:
             offset, factor = self.scaling.table(x.shape[1])
             x = (x - offset) * factor
         values = [x.astype(self.dtype).reshape(-1, *self.input_size)]
-        for layer, inputs in self.nodes:
-            values.append(layer.forward(*(values[value] for value in inputs)))
+        with np.errstate(all="ignore"):
+            for layer, inputs in self.nodes:
+                values.append(layer.forward(*(values[value] for value in inputs)))
         return values
 
     def forward(self, x: Array) -> Array:
-        return self.values(x)[-1]
+        outputs = self.values(x)[-1]
+        return outputs if self.output_offset is None else outputs + self.output_offset
 
 
 def appended(nodes: list[Node], graph: Graph, source: int) -> int:
@@ -187,6 +234,25 @@ def appended(nodes: list[Node], graph: Graph, source: int) -> int:
     for layer, inputs in graph.nodes:
         nodes.append(Node(layer, tuple(start + value if value else source for value in inputs)))
     return len(nodes)
+
+
+def check_layer(layer: Layer, dtype: str) -> None:
+    if type(layer) not in LAYER_TYPES.values():
+        raise unknown_layer(layer)
+    for name, values in layer.arrays().items():
+        if isinstance(values, Signs):
+            require(dtype == "float32", "binary layers run in float32")
+            continue
+        expected = {"flip": "bool", "indices": "int32"}.get(name, dtype)
+        require(values.dtype == expected, f"`{name}` is {values.dtype}, not {expected}")
+        may_be_infinite = name in ("level", "zero_until", "low", "high")
+        is_valid = ~np.isnan(values) if may_be_infinite else np.isfinite(values)
+        require(is_valid.all(), f"`{name}` has values that are not finite")
+    if isinstance(layer, Threshold) and layer.zero_until is not None:
+        is_ordered = layer.zero_until.shape == layer.level.shape and all(
+            layer.zero_until >= layer.level
+        )
+        require(is_ordered, "its zeros end before they begin")
 
 
 def check_size(size: Size) -> Size:

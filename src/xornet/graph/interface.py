@@ -1,13 +1,15 @@
 """What a graph's inputs and outputs mean to a user."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
 from xornet.errors import SettingError
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Array, Size, Softmax, require
+from xornet.graph.layers import ACTIVATIONS, OMITTED_IF_UNSET, Array, Size, Softmax, require
+from xornet.graph.probabilities import is_sigmoid, softmax_total, unmoved
 
 TASKS = ("classification", "regression", "logic")
 MISSING = ("", "na", "n/a", "nan", "nat", "null", "?", "#n/a", "<na>", "\\n")
@@ -93,11 +95,34 @@ class Interface:
     has_header: bool = False
     losses: tuple[tuple[float, ...], ...] = ()
     """Points of the training curve: the epoch, the loss and any validation loss."""
+    input_range: tuple[int, ...] | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """If the graph's results hold only for whole numbers as inputs: the lowest and the highest."""
+
+    def is_task_guessed(self, graph: Graph) -> bool:
+        """Whether an imported graph's outputs are taken for class scores with nothing to show it."""
+        is_numbered = self.labels == tuple(range(math.prod(graph.sizes[-1])))
+        if not (self.is_imported and self.task == "classification" and is_numbered):
+            return False
+        is_softmax = isinstance(graph.layer(unmoved(graph, len(graph.nodes))), Softmax)
+        return not is_softmax and softmax_total(graph) is None
+
+    def with_task(self, task: str, graph: Graph) -> Self:
+        if task == self.task:
+            return self
+        if not self.is_imported:
+            raise SettingError(f"This model was trained for {self.task}, not for {task}.")
+        classes = max(math.prod(graph.sizes[-1]), 2)
+        labels = {"classification": classes, "logic": 2, "regression": 0}[task]
+        return replace(self, task=task, labels=tuple(range(labels)))
 
     def middle(self, graph: Graph) -> float:
         """Where a yes-or-no output changes its answer: it runs from −1 or from 0, up to 1."""
-        is_chance = getattr(graph.nodes[-1].layer, "name", "") in ("sigmoid", "step")
-        return 0.0 if self.labels == (-1, 1) and not is_chance else 0.5
+        is_chance = self._is_chance(graph)
+        return 0.0 if (self.labels == (-1, 1) or self.is_imported) and not is_chance else 0.5
+
+    def _is_chance(self, graph: Graph) -> bool:
+        last = graph.layer(unmoved(graph, len(graph.nodes)))
+        return getattr(last, "name", "") in ("sigmoid", "step")
 
     def answers(self, graph: Graph, outputs: Array) -> Array:
         """From a graph's outputs, values or indices into `labels`. A single column is a vector."""
@@ -112,11 +137,13 @@ class Interface:
             raise SettingError("This model predicts values, so it has no probabilities.")
         outputs = outputs.reshape(len(outputs), math.prod(outputs.shape[1:]))
         if self.task == "classification" and outputs.shape[1] > 1:
-            return outputs if graph.gives_probabilities else Softmax().forward(outputs)
+            return _class_chances(graph, outputs)
         yes = self._chance_of_yes(graph, outputs)
         return np.hstack([1 - yes, yes]) if yes.shape[1] == 1 else yes
 
     def _chance_of_yes(self, graph: Graph, outputs: Array) -> Array:
+        if self.is_imported and not self._is_chance(graph):
+            return ACTIVATIONS["sigmoid"](outputs)
         return np.clip(outputs if self.middle(graph) else (outputs + 1) / 2, 0, 1)
 
     def check(self, graph: Graph) -> None:
@@ -134,3 +161,16 @@ class Interface:
         targets = sum(column.kind == "target" for column in self.columns)
         fits = sum(column.inputs for column in self.columns) == inputs and targets > 0
         require(fits or not self.columns, "the table's columns do not fit the inputs")
+        require(self.input_range is None or len(self.input_range) == 2, "its inputs have no range")
+        has_offset = graph.output_offset is not None
+        require(self.task == "regression" or not has_offset, "only values can have an offset")
+
+
+def _class_chances(graph: Graph, outputs: Array) -> Array:
+    """Outputs that are not known to be probabilities, or multiples of them, are taken as logits."""
+    total = softmax_total(graph)
+    if total is None and not is_sigmoid(graph, len(graph.nodes)):
+        return Softmax().forward(outputs)
+    if total is not None and math.isclose(total, 1, rel_tol=1e-6):
+        return outputs
+    return outputs / np.maximum(outputs.sum(axis=1, keepdims=True), np.finfo(outputs.dtype).tiny)

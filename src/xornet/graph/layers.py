@@ -5,7 +5,7 @@ Arrays are batch first, with channels on axis 1. A `Size` leaves the batch out.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from xornet.errors import ModelError
 
 Array: TypeAlias = NDArray[Any]
 Size: TypeAlias = tuple[int, ...]
+OMITTED_IF_UNSET = {"omitted_if_unset": True}
+"""Marks a field that format version 1 lacks, so that a model without it can be saved in that."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -22,8 +24,22 @@ def require(condition: object, problem: str) -> None:
         raise ModelError(problem)
 
 
+def unknown_layer(layer: object) -> ModelError:
+    """The end of every dispatch over layers, so that a new type never passes for another."""
+    return ModelError(f"xornet has no layer of the type {type(layer).__qualname__}")
+
+
 def per_channel(values: Array, x: Array) -> Array:
     return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def is_above_zero(values: Array) -> Array:
+    """By the bits, as a process may be set to treat denormal numbers as 0. Levels are often those."""
+    return values.view(f"i{values.itemsize}") > 0
+
+
+def ceiling(levels: Array) -> Array:
+    return np.where(is_above_zero(levels), np.maximum(np.ceil(levels), 1), np.ceil(levels))
 
 
 def _sigmoid(z: Array) -> Array:
@@ -43,7 +59,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sin": np.sin,
     "elu": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
     "round": np.round,
+    "floor": np.floor,
+    "float16": lambda z: z.astype(np.float16).astype(z.dtype),
+    "float32": lambda z: z.astype(np.float32).astype(z.dtype),
 }
+"""`sign` is +1 at 0 and `signum` is 0 there; folding makes a `Threshold` of both."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +175,17 @@ class Affine(PerChannel):
 
 
 @dataclass(frozen=True, eq=False)
+class Divide(PerChannel):
+    """Multiplying by the reciprocal would round differently: 41 × (1/41) is less than 1."""
+
+    divisor: Array
+
+    def forward(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return x / per_channel(self.divisor, x)
+
+
+@dataclass(frozen=True, eq=False)
 class BatchNorm(PerChannel):
     """Only in graphs that are not yet folded."""
 
@@ -212,11 +243,23 @@ class Threshold(PerChannel):
 
     level: Array
     flip: Array
+    zero_until: Array | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """If given, values from `level` up to but not including this give 0."""
+
+    @property
+    def has_zeros(self) -> Array:
+        """For each channel."""
+        if self.zero_until is None:
+            return np.zeros_like(self.flip)
+        spans_zero = is_above_zero(self.zero_until) & ~is_above_zero(self.level)
+        return (self.level < self.zero_until) | spans_zero
 
     def forward(self, *inputs: Array) -> Array:
         (x,) = inputs
-        is_positive = (x >= per_channel(self.level, x)) != per_channel(self.flip, x)
-        return np.where(is_positive, 1, -1).astype(x.dtype)
+        signs = np.where(x >= per_channel(self.level, x), 1, -1)
+        if self.zero_until is not None:
+            signs = np.where(x >= per_channel(self.zero_until, x), 1, np.minimum(signs, 0))
+        return np.where(per_channel(self.flip, x), -signs, signs).astype(x.dtype)
 
 
 @dataclass(frozen=True, eq=False)

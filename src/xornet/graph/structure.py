@@ -33,6 +33,14 @@ class Multiply(Pairwise):
 
 
 @dataclass(frozen=True, eq=False)
+class Mask(Pairwise):
+    """The first input where the second is positive, and elsewhere 0, even in place of infinity."""
+
+    def forward(self, *inputs: Array) -> Array:
+        return np.where(inputs[1] > 0, inputs[0], 0)
+
+
+@dataclass(frozen=True, eq=False)
 class Concat(Layer):
     """Along the channels."""
 

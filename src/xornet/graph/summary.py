@@ -9,8 +9,8 @@ from xornet.graph.spatial import Conv, Pool
 from xornet.text import aligned
 
 
-def summarise(graph: Graph, remarks: Mapping[int, str]) -> str:
-    """One line a layer. `remarks` say how the layers that compute some values are run."""
+def summarise(graph: Graph, runs: Mapping[int, tuple[str, str]]) -> str:
+    """One line a layer. `runs` has the precision that some layers run in, and a remark on how."""
     header = ["layer", "output", "precision", "weights", "bytes", "multiply-adds", "runs as"]
     lines = [header, ["input", _size(graph.input_size), "", "", "", "", ""]]
     totals = [0, 0, 0]
@@ -19,8 +19,9 @@ def summarise(graph: Graph, remarks: Mapping[int, str]) -> str:
         stored = sum(array.nbytes for array in layer.arrays().values())
         counts = weights, stored, weights * math.prod(graph.sizes[value][1:])
         totals = [total + count for total, count in zip(totals, counts, strict=True)]
-        described = [_name(layer), _size(graph.sizes[value]), graph.precision(value) or ""]
-        lines.append([*described, *(f"{n:,}" if n else "" for n in counts), remarks.get(value, "")])
+        precision, remark = runs.get(value, ("", ""))
+        described = [_name(layer), _size(graph.sizes[value]), precision]
+        lines.append([*described, *(f"{n:,}" if n else "" for n in counts), remark])
     lines.append(["total", "", "", *(f"{total:,}" for total in totals), ""])
     text = aligned(lines, right=range(3, 6))
     as_floats = 4 * totals[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xornet.kernels.jit.simd import absolute, clip, fma, maximum, round_to_even, sine, where
+from xornet.kernels.jit.simd import absolute, clip, floor, fma, maximum, round_to_even, sine, where
 from xornet.kernels.jit.staging import traced
 from xornet.kernels.jit.values import Tile, align
 
@@ -69,6 +69,22 @@ def _either(z: Tile, low: float) -> Tile:
     return where(z >= 0, align(z, 1)[1], low)
 
 
+def _exp_of_any(z: Tile) -> Any:
+    """`exp` gives up a little before the ends of the type's range, and its square root does not."""
+    root = exp(0.5 * z)
+    return root * root
+
+
+def _round_to_float16(z: Tile) -> Tile:
+    """Adding a number whose last bit is worth one step of float16 rounds to such steps."""
+    integer, mantissa_bits = np.dtype(f"i{z.dtype.itemsize}"), np.finfo(z.dtype).nmant
+    size = clip(absolute(z), 2.0**-14, 2.0**16).view(integer)
+    power = (size >> mantissa_bits << mantissa_bits).view(z.dtype)
+    rounder = power * (1.5 * 2 ** (mantissa_bits - 10))
+    rounded = z + rounder - rounder
+    return where(absolute(rounded) >= 2.0**16, rounded * math.inf, rounded)
+
+
 class _Activation(NamedTuple):
     apply: Callable[[Tile], Tile]
     backward: Callable[[Tile, Tile], Tile]
@@ -79,7 +95,7 @@ _ACTIVATIONS = {
     "identity": _Activation(lambda z: z, lambda gradient, a: gradient),
     "relu": _Activation(lambda z: maximum(z, 0), lambda gradient, a: where(a > 0, gradient, 0)),
     "sigmoid": _Activation(lambda z: 1 / (1 + exp(-z)), lambda gradient, a: gradient * a * (1 - a)),
-    "exp": _Activation(exp, lambda gradient, a: gradient * a),
+    "exp": _Activation(_exp_of_any, lambda gradient, a: gradient * a),
     "elu": _Activation(
         lambda z: where(z > 0, z, _exp_minus_one(z)),
         lambda gradient, a: where(a > 0, gradient, fma(gradient, a, gradient)),
@@ -93,6 +109,9 @@ _WITHOUT_BACKWARD: dict[str, Callable[[Tile], Tile]] = {
     "abs": absolute,
     "sin": sine,
     "round": round_to_even,
+    "floor": floor,
+    "float16": _round_to_float16,
+    "float32": lambda z: z.astype(np.float32).astype(z.dtype),
 }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from xornet.kernels.functions import activate
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
+from xornet.kernels.jit.machine import flag_if_any
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
@@ -43,12 +44,11 @@ class Shift(NamedTuple):
         return tile + place.channels(tile, self.shifts.row(place.region))
 
 
-class Scale(NamedTuple):
-    factors: Memory
-    """One for each region."""
+class Divide(NamedTuple):
+    divisors: Memory
 
     def apply(self, tile: Tile, place: Place) -> Any:
-        return tile * self.factors[place.region]
+        return tile / place.channels(tile, self.divisors.row(place.region))
 
 
 class ScaleShift(NamedTuple):
@@ -82,9 +82,10 @@ class Clip(NamedTuple):
 
 
 class Combine(NamedTuple):
-    """Add or multiply by another value, which may have one channel, or one row for all of an item's."""
+    """With another value, which may have one channel, or one row for all of an item's."""
 
-    multiplies: bool
+    operation: str
+    """"add", "multiply" or "mask"."""
     other: Memory
     has_channels: bool
     rows_an_item: Count = None
@@ -94,7 +95,9 @@ class Combine(NamedTuple):
             place.row if self.rows_an_item is None else place.row / self.rows_an_item
         )
         other = place.channels(tile, row) if self.has_channels else row[0]
-        return tile * other if self.multiplies else tile + other
+        if self.operation == "mask":
+            return simd.where(other > 0, tile, 0)
+        return tile * other if self.operation == "multiply" else tile + other
 
 
 class FlipBits(NamedTuple):
@@ -113,6 +116,31 @@ class Compare(NamedTuple):
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return tile >= place.channels(tile, self.levels.row(place.region))
+
+
+class SignOrZero(NamedTuple):
+    """A threshold that gives 0 from `levels` up to `ends`, and `signs` from there on."""
+
+    levels: Memory
+    ends: Memory
+    signs: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        levels, ends, signs = (place.channels(tile, values) for values in self)
+        return simd.where(tile >= ends, signs, simd.where(tile >= levels, 0, -signs))
+
+
+class WatchForZero(NamedTuple):
+    """Sets `flag[0]` where `SignOrZero` would give 0."""
+
+    levels: Memory
+    ends: Memory
+    flag: Memory
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        levels, ends = (place.channels(tile, values) for values in (self.levels, self.ends))
+        flag_if_any(self.flag, (tile >= levels) & (tile < ends))
+        return tile
 
 
 class StoreBits(NamedTuple):

@@ -18,7 +18,6 @@ from xornet.onnx.notes import Notes, read_notes
 from xornet.onnx.operation import Item, Operation
 from xornet.onnx.steps import Step
 from xornet.onnx.tensors import Refused, Tensor, Value, to_graph
-from xornet.onnx.zeros import settle_signs
 
 MOST_ONNX_NODES = 100_000
 _ANY_BATCH = 1_000_003
@@ -48,7 +47,7 @@ def convert(model: onnx.ModelProto) -> tuple[Graph, Interface]:
     try:
         notes = read_notes(model)
         inlined = inliner.inline_local_functions(model) if model.functions else model
-        graph = settle_signs(_Importer(inlined, notes).graph())
+        graph = _Importer(inlined, notes).graph()
         if notes:
             graph = dataclasses.replace(graph, scaling=notes.scaling())
             notes.interface.check(graph)

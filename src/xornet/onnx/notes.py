@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from xornet.graph.file import RECORD_TYPES
 from xornet.graph.graph import Scaling
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Size
-from xornet.graph.records import decode, encode
+from xornet.graph.records import Codec
 
 _KEY = "xornet"
 
@@ -27,10 +28,14 @@ class Notes:
         return Scaling(np.array(self.offset), np.array(self.factor)) if self.offset else None
 
 
+def _codec() -> Codec:
+    return Codec({**RECORD_TYPES, "Notes": Notes}, {})
+
+
 def write_notes(model: onnx.ModelProto, notes: Notes) -> None:
-    model.metadata_props.add(key=_KEY, value=json.dumps(encode(notes, {}, _KEY)))
+    model.metadata_props.add(key=_KEY, value=json.dumps(_codec().encode(notes, _KEY)))
 
 
 def read_notes(model: onnx.ModelProto) -> Notes | None:
     texts = [entry.value for entry in model.metadata_props if entry.key == _KEY]
-    return decode(json.loads(texts[0]), Notes, {}, _KEY) if texts else None
+    return _codec().decode(json.loads(texts[0]), Notes, _KEY) if texts else None

@@ -1,5 +1,6 @@
 """Scalar primitives that Numba lacks: calls by address, atomics and the floating-point mode."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.values import BOOL, BUILDER, INT64, Pointer, Tile, constant, intrinsic
 
 _WORD = ir.IntType(64)
-FLUSH_DENORMALS = 0x8040
+_IS_ARM = TARGET.triple.startswith(("aarch64", "arm64"))
+FLUSH_DENORMALS = 0x8040 if TARGET.is_x86 else 0
 """The bits of x86's floating-point mode that treat denormals, which are slow there, as zero."""
+DENORMALS_ARE_ZERO = 1 << 24 if _IS_ARM else 0x40
+"""The bit of the floating-point mode under which a denormal number compares equal to 0."""
 
 
 def _word(scalar: Any) -> ir.Value:
@@ -104,9 +108,22 @@ def _mode_register(instruction: str, mode: Any) -> Any:
 
 @traced
 def float_mode() -> Any:
+    if _IS_ARM:
+        return _integer(intrinsic("llvm.aarch64.get.fpcr", _WORD))
     return _mode_register("stmxcsr", constant(0, INT64))
 
 
 @traced
 def set_float_mode(mode: Any) -> None:
-    _mode_register("ldmxcsr", mode)
+    if _IS_ARM:
+        intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), _word(mode))
+    else:
+        _mode_register("ldmxcsr", mode)
+
+
+def flag_if_any(flag: Pointer, mask: Tile) -> None:
+    """Set `flag[0]` to 1 if a lane of this row of booleans is true, which is taken to be rare."""
+    builder = BUILDER.get()
+    lanes = builder.bitcast(reduce(builder.or_, mask.cells[0]), ir.IntType(mask.lanes))
+    with builder.if_then(builder.icmp_unsigned("!=", lanes, lanes.type(0)), likely=False):
+        flag[0] = 1

@@ -111,6 +111,7 @@ fma = _overloaded("fmuladd")
 sqrt = _overloaded("sqrt")
 absolute = _overloaded("fabs")
 round_to_even = _overloaded("roundeven")
+floor = _overloaded("floor")
 sine = _overloaded("sin")
 popcount = _overloaded("ctpop")
 
