@@ -6,79 +6,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
+from onnx_graphs import Builder, real, signs, whole
 from support import SHARED, needs_shared
 
 import xornet
 from xornet import Model, ModelError
 from xornet.data.sources import open_for_model
 from xornet.onnx.importer import convert
-
-RANDOM = np.random.default_rng(0)
-
-
-class Builder:
-    """`g.Relu(x)` adds a node and gives its output's name. Arrays and numbers become constants."""
-
-    def __init__(self, *size, opset=19, batch="n"):
-        self.size, self.opset, self.batch, self.nodes, self.constants = size, opset, batch, [], []
-
-    def _name(self, item):
-        if isinstance(item, str):
-            return item
-        array = np.asarray(
-            item, np.int64 if isinstance(item, list) else getattr(item, "dtype", np.float32)
-        )
-        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def __getattr__(self, operator):
-        def add(*inputs, outputs=1, **attributes):
-            names = [f"v{len(self.nodes)}_{index}" for index in range(outputs)]
-            self.nodes.append(
-                helper.make_node(operator, [*map(self._name, inputs)], names, **attributes)
-            )
-            return names if outputs > 1 else names[0]
-
-        return add
-
-    def model(self, output):
-        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [self.batch, *self.size])
-        y = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "test", [x], [y], self.constants)
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9
-        )
-
-    def check(self, output, x=None, atol=1e-4):
-        """Returns the precision of each layer with weights."""
-        x = whole(3 if self.batch == "n" else self.batch, *self.size) if x is None else x
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        proto = self.model(output)
-        (expected,) = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(
-            None, {"x": x}
-        )
-        self.imported = Model(*convert(proto))
-        graph = self.imported.graph
-        for found in graph.forward(x), self.imported.run(x):
-            np.testing.assert_allclose(found, expected, atol=atol, rtol=1e-5, strict=True)
-        return [
-            precision for value in range(len(graph.sizes)) if (precision := graph.precision(value))
-        ]
-
-
-def whole(*shape):
-    return RANDOM.integers(-3, 4, shape).astype(np.float32)
-
-
-def real(*shape):
-    return RANDOM.standard_normal(shape, np.float32)
-
-
-def signs(*shape):
-    return np.sign(real(*shape))
 
 
 def as_float(g, x):
@@ -127,11 +62,17 @@ def test_a_bare_sign_keeps_its_zero_where_it_can_meet_one():
     g = Builder(8)
     assert g.check(g.MatMul(g.Sign("x"), signs(8, 3))) == ["binary-weight"]
     assert "Sign can give 0" in g.imported.summary()
-    for between in g.Relu, g.Identity:
-        assert (
-            g.check(g.MatMul(g.Sign(between(g.MatMul("x", real(8, 8)))), signs(8, 3)))[1]
-            == "binary-weight"
-        )
+    after_relu = g.Sign(g.Relu(g.MatMul("x", real(8, 8))))
+    assert g.check(g.MatMul(after_relu, signs(8, 3))) == ["float", "binary-weight"]
+
+
+def test_a_bare_sign_of_real_sums_is_packed_and_still_gives_zero(tmp_path):
+    g, x = Builder(16), whole(200, 16) / 4
+    sums = g.Add(g.MatMul("x", whole(16, 20)), whole(20) / 4)
+    assert g.check(g.MatMul(g.Sign(sums), signs(20, 4)), x) == ["float", "xnor"]
+    g.imported.save(tmp_path / "m")
+    np.testing.assert_array_equal(xornet.load(tmp_path / "m").run(x), g.imported.run(x))
+    assert (g.imported.run(x) % 2 == 1).any()
 
 
 @pytest.mark.parametrize(
@@ -235,6 +176,45 @@ IMAGE_CASES = {
     "last axis": lambda g: g.LogSoftmax(g.MatMul("x", real(8, 3))),
     "softmax": lambda g: g.Softmax("x", axis=1),
     "nothing": lambda g: g.Identity("x"),
+    "reflect": lambda g: g.Pad("x", [0, 0, 1, 2, 0, 0, 3, 1], mode="reflect"),
+    "cut and pad": lambda g: g.Pad("x", [0, 1, -1, 2, 0, 0, 3, -1], 2.0),
+    "pad with −inf": lambda g: g.MaxPool(
+        g.Pad("x", [0, 0, 1, 1, 0, 0, 1, 1], -np.inf), kernel_shape=[2, 2]
+    ),
+    "pad a vector": lambda g: g.Pad(g.Flatten("x"), [0, 2, 0, 1], 0.5),
+    "channel maximum": lambda g: g.Mul("x", g.ReduceMax("x", [1])),
+    "least of two sides": lambda g: g.ReduceMin("x", [1, 3], keepdims=0),
+    "last column": lambda g: g.Gather("x", np.int64(-1), axis=3),
+    "reversed": lambda g: g.Slice("x", [-1, -99], [-99, -99], [3, 1], [-2, -1]),
+    "constant channel": lambda g: g.Concat(
+        "x", g.Expand(real(7, 8), g.Shape(g.ReduceMax("x", [1]))), axis=1
+    ),
+    "expanded and summed": lambda g: g.ReduceSum(
+        g.Expand(g.Unsqueeze("x", [1]), [1, 3, 1, 1, 1]), [1], keepdims=0
+    ),
+    "outer sum": lambda g: g.Add(g.ReduceMax("x", [2]), g.ReduceMax("x", [1, 3])),
+    "no axis left": lambda g: g.Unsqueeze(g.ReduceSum("x", [1, 2, 3], keepdims=0), [1]),
+    "size by arithmetic": lambda g: g.Reshape(
+        "x",
+        g.Concat(
+            g.Shape("x", end=1), g.Div(g.ReduceProd(g.Shape("x")), g.Shape("x", end=1)), axis=0
+        ),
+    ),
+    "unselected overflow": lambda g: g.Where(g.Greater("x", 0.0), "x", g.Exp(g.Mul("x", 100.0))),
+    "large mask": lambda g: g.Where(g.Greater("x", 0.0), 1.0, -1e9),
+    "infinite mask": lambda g: g.Softmax(g.Where(np.arange(8) < 5, "x", -np.inf)),
+    "added mask": lambda g: g.Softmax(g.Add("x", np.float32([0, -np.inf] * 4))),
+    "logic": lambda g: g.Xor(
+        g.Or(g.Less("x", -1.0), g.Greater("x", 1.0)), g.And(g.Equal("x", 2.0), np.arange(8) < 5)
+    ),
+    "through float16": lambda g: as_float(g, g.Cast(g.Mul("x", 1001.3), to=TensorProto.FLOAT16)),
+    "cancelled offset": lambda g: g.Sub(g.Add("x", g.Mul(g.Abs("x"), 1e9)), g.Mul(g.Abs("x"), 1e9)),
+    "swamped sign": lambda g: g.Sub(g.Add(g.Sign("x"), g.Add("x", 1e9)), g.Add("x", 1e9)),
+    "far level": lambda g: g.Greater(g.Mul("x", 1e30), 1.5e30),
+    "integer mean": lambda g: g.ReduceMean(g.Cast(g.Mul("x", 2.5), to=TensorProto.INT32), [3]),
+    "counted": lambda g: g.Div(
+        g.ReduceSum(g.Cast(g.Greater("x", 0.0), to=TensorProto.INT64), [3]), [-2]
+    ),
 }
 
 
@@ -252,6 +232,99 @@ def test_an_old_opset_with_a_fixed_batch_takes_any_batch(batch):
     )
     g.check(g.Reshape(g.Slice(x, starts=[1], ends=[2], axes=[1]), [batch, -1]))
     assert g.imported.run(whole(5, 2, 3, 4)).shape == (5, 16)
+
+
+def test_division_is_not_a_product_with_the_reciprocal():
+    g, divisors = Builder(100), np.arange(1, 101, dtype=np.float32)
+    quotients, x = g.Div("x", divisors), np.outer([1, 0.5, 1.5, 2.5, 7], divisors)
+    for output in g.Less(quotients, 1.0), g.Round(quotients), g.Floor(quotients):
+        g.check(output, x, 0, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_mean_is_subtracted_before_anything_is_scaled(dtype):
+    mean, spread = (48.8566, 1e-4) if dtype == np.float32 else (1.7e9, 3.0)
+    g = Builder(2, dtype=dtype)
+    scaled = g.Div(g.Sub("x", dtype([mean] * 2)), dtype([spread] * 2))
+    x = mean + spread * real(50, 2).astype(float)
+    g.check(g.MatMul(scaled, real(2, 3).astype(dtype)), x, 1e-6)
+    assert g.check(g.MatMul(larq(g, as_float(g, scaled)), signs(2, 3)), x) == ["xnor"]
+
+
+def test_batch_norm_keeps_the_digits_of_a_far_mean():
+    g, x, ones = Builder(2), np.float32([[48.8566, 48.8567]]), np.ones(2, np.float32)
+    norm = g.BatchNormalization("x", ones, 0 * ones, x[0, :1] * ones, 1e-8 * ones, epsilon=0.0)
+    expected = (x.astype(float) - x[0, 0]) / 1e-4
+    np.testing.assert_allclose(Model(*convert(g.model(norm))).run(x), expected, rtol=1e-5)
+
+
+def test_integers_wrap_round_and_other_inputs_are_refused():
+    g = Builder(3, dtype=np.uint8)
+    g.check(g.Div(g.Sub("x", np.uint8(128)), np.uint8(3)), [[0, 127, 255]], 0, 0)
+    for bad in 0.5, -1, 256:
+        with pytest.raises(xornet.DataError, match=r"whole numbers from 0 to 255.*row 2"):
+            g.imported.run([[0, 0, 0], [0, bad, 0]])
+    g = Builder(2, dtype=np.int64)
+    g.check(
+        g.CastLike(g.Div(g.Sub("x", [1_700_000_000_001]), [7]), 0.0),
+        [[1.7e12 - 20, 1.7e12 + 9]],
+        0,
+        0,
+    )
+
+
+def test_a_function_takes_its_default_attributes():
+    g, alpha = Builder(4), onnx.AttributeProto(name="alpha", ref_attr_name="slope", type="FLOAT")
+    leaky = onnx.helper.make_node("LeakyRelu", ["a"], ["b"])
+    leaky.attribute.append(alpha)
+    default, opsets = onnx.helper.make_attribute("slope", 0.5), [onnx.helper.make_opsetid("", 19)]
+    g.functions.append(
+        onnx.helper.make_function("local", "F", ["a"], ["b"], [leaky], opsets, [], [default])
+    )
+    both = g.Concat(g.F("x", domain="local"), g.F("x", domain="local", slope=0.25), axis=1)
+    found = Model(*convert(g.model(both))).run([[-4, 4, -8, 0]])
+    assert found.tolist() == [[-2, 4, -4, 0, -1, 4, -2, 0]]
+
+
+def test_old_definitions_hold_for_constants_too():
+    g, ones = Builder(3, 4, opset=9), np.ones(3, np.float32)
+    g.check(g.Add("x", g.Softmax(real(1, 3, 4))))
+    g.check(g.Add("x", g.BatchNormalization(real(1, 3, 4), ones, ones, ones, ones, momentum=0.9)))
+    training = g.BatchNormalization("x", ones, ones, ones, ones, outputs=5)[0]
+    with pytest.raises(ModelError, match="training mode"):
+        convert(g.model(training))
+
+
+def test_an_opset_that_is_not_known_is_refused():
+    g = Builder(2, opset=onnx.defs.onnx_opset_version() + 1)
+    with pytest.raises(ModelError, match=f"opset {g.opset}"):
+        convert(g.model(g.Relu("x")))
+
+
+def test_a_traced_batch_of_one_is_kept_only_where_that_changes_nothing():
+    g = Builder(3, 1, batch=1)
+    weights, x = real(3, 2), whole(4, 3, 1)
+    scores = g.MatMul(g.Squeeze("x"), weights)
+    np.testing.assert_allclose(Model(*convert(g.model(scores))).run(x), x[..., 0] @ weights, 1e-5)
+    with pytest.raises(ModelError, match=r"Squeeze.*removes the batch axis"):
+        convert(g.model(g.Unsqueeze(scores, [1])))
+    g = Builder(3, 1)
+    g.check(g.MatMul(g.Relu(g.Reshape("x", [1, -1])), weights), x[:1])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "mode", ["ROUND", "FLOOR", "CEIL", "UP", "DOWN", "HALF_UP", "HALF_DOWN", "half_even"]
+)
+def test_quant_rounds_as_qonnx_does(mode):
+    from qonnx.custom_op.general.intquant import int_quant
+
+    g, x = Builder(300), np.arange(-150, 150, dtype=np.float32)[None] * 3.5
+    given = np.float32([14, 2, 6])
+    options = {"domain": "qonnx.custom_op.general", "signed": 1, "narrow": 1, "rounding_mode": mode}
+    both = g.Concat(g.Quant("x", *given, **options), g.Quant(x, *given, **options), axis=1)
+    expected = np.tile(int_quant(x, *given, 1, 1, mode), 2)
+    np.testing.assert_array_equal(Model(*convert(g.model(both))).run(x), expected)
 
 
 def test_qonnx_quantisers():
@@ -276,11 +349,29 @@ def test_qonnx_quantisers():
         ),
         (lambda g: g.Add("x", g.Erf("x")), "Erf"),
         (lambda g: g.Mystery("x", domain="com.example"), "com.example"),
-        (lambda g: g.Pad("x", [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect"), "reflect"),
+        (lambda g: g.Softmax("x", axis=0), "Softmax.*along the batch"),
+        (lambda g: g.Relu("x", slope=0.5), "Relu.*'slope' is not known"),
+        (lambda g: g.Gemm("x", real(8, 2), real(2)), "Gemm"),
+        (
+            lambda g: g.Div("x", as_float(g, g.Gather(g.Shape("x"), [0]))),
+            "Cast.*length of the batch",
+        ),
+        (lambda g: g.Add("x", g.ReduceMean("x", [1], keepdims=0)), "Add"),
+        (lambda g: g.Add("x", real(3, 4, 7, 8)), "Add.*differs along the batch"),
+        (lambda g: g.Softmax(g.Reshape("x", [1, -1])), "Reshape.*mixes the rows"),
+        (lambda g: g.Slice("x", [0], [2], [0]), "Slice.*along the batch"),
+        (lambda g: g.Expand("x", [2, 1, 1, 1]), "Expand.*repeats the rows"),
+        (
+            lambda g: g.BatchNormalization("x", *np.ones((4, 4), "f4"), training_mode=1, outputs=3)[
+                0
+            ],
+            "training mode",
+        ),
+        (lambda g: g.Cast("x", to=TensorProto.BFLOAT16), "Cast.*bfloat16"),
         (lambda g: g.ReduceMean("x", [0]), "along the batch"),
         (lambda g: g.Reshape("x", [-1, 8]), "mixes the rows"),
         (lambda g: g.Conv("x", real(2, 3, 1, 1)), "do not fit"),
-        (lambda g: g.Cast("x", to=TensorProto.INT32), "int32"),
+        (lambda g: g.Div(g.Cast("x", to=TensorProto.INT64), [2]), "Div.*too large"),
         (lambda g: g.Add("x", g.ConstantOfShape([2**20, 2**20])), "constant of over"),
         (lambda g: g.Relu("absent"), "used before"),
     ],

@@ -13,10 +13,12 @@ from xornet.data.arrays import READABLE_TYPES, as_rows
 from xornet.data.dataset import Hints
 from xornet.engine.engine import Engine
 from xornet.engine.speculation import describe
+from xornet.errors import DataError, ModelError
 from xornet.extras import require_extra
 from xornet.files import check_model_name, write_atomically
 from xornet.graph import file
 from xornet.graph.folding import fold
+from xornet.graph.foreign import refuse_other_format
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
@@ -68,7 +70,11 @@ class Model:
             x = as_rows(x, self.graph.input_size, "The input", self.interface.image_shape)
         if self._engine is None:
             self._engine = Engine(self.graph)
-        return self._engine.run(x, self._threads if threads is None else thread_count(threads))
+        if self.interface.input_range:
+            _check_whole(x, *self.interface.input_range)
+        outputs = self._engine.run(x, self._threads if threads is None else thread_count(threads))
+        offset = self.graph.output_offset
+        return outputs if offset is None else outputs + offset
 
     def predict(self, data: Any) -> Array:
         """Labels, values, or a truth table's columns. A single column comes as a vector.
@@ -151,11 +157,33 @@ class Model:
         return f"<xornet.Model {self.layer_sizes}, {self.interface.task}>"
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
-    """Open a saved model, or import an `.onnx` file. Nothing in the file is executed."""
+def _check_whole(x: Array, low: int, high: int) -> None:
+    if x.dtype == np.uint8 and low <= 0 and high >= 255:
+        return
+    is_valid = ((x >= low) & (x <= high) & (np.rint(x) == x)).all(axis=tuple(range(1, x.ndim)))
+    if not is_valid.all():
+        raise DataError(
+            f"This model takes whole numbers from {low:,} to {high:,}, "
+            f"and input row {is_valid.argmin() + 1} has another value."
+        )
+
+
+def load(
+    path: str | os.PathLike[str], *, threads: int | None = None, task: str | None = None
+) -> Model:
+    """Open a saved model, or import an `.onnx` file. Nothing in the file is executed.
+
+    `task` says what an imported graph's outputs are: "classification", "regression" or "logic".
+    """
+    read = file.read
     if os.fspath(path).lower().endswith(".onnx"):
         require_extra("onnx", "Reading ONNX files")
-        from xornet.onnx.importer import read
+        from xornet.onnx import importer
 
-        return Model(*read(path), threads)
-    return Model(*file.read(path), threads)
+        read = importer.read
+    try:
+        graph, interface = read(path)
+    except ModelError:
+        refuse_other_format(path)
+        raise
+    return Model(graph, interface.with_task(task, graph) if task else interface, threads)

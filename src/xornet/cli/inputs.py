@@ -59,6 +59,8 @@ def open_arrays(
 
 def _usual_range(model: Model, pixels: Array) -> Range | None:
     """What 8-bit pixels become. A model that xornet trained knows their mean and spread."""
+    if model.interface.input_range:
+        return None
     if model.interface.is_imported:
         remark("Scaling pixels to 0–1. If the model was trained on another range, give --pixels.")
         return 0, 1
@@ -83,7 +85,7 @@ def _image_shape(size: Size, is_planar: bool) -> Size:
     return (*size[1:], size[0]) if is_planar else size
 
 
-def open_model(name: str, threads: int | None = None) -> Model:
+def open_model(name: str, threads: int | None = None, task: str | None = None) -> Model:
     """A file, or a gate with weights set by hand, such as `gate:xor`."""
     if name.lower().startswith("gate:"):
         from xornet.explain import gate
@@ -91,4 +93,4 @@ def open_model(name: str, threads: int | None = None) -> Model:
         return gate(name[5:].lower()).model
     from xornet.model import load
 
-    return load(name, threads=threads)
+    return load(name, threads=threads, task=task)

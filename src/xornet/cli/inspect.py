@@ -1,14 +1,21 @@
 """The commands that take a saved model: `predict`, `eval`, `show` and `export`."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from xornet.cli.inputs import open_arrays, open_model
-from xornet.cli.options import Range, pixels_option, table_options, threads_option
+from xornet.cli.options import Range, pixels_option, table_options, task_option, threads_option
+from xornet.cli.output import remark
+
+if TYPE_CHECKING:
+    from xornet.graph.layers import Array
+    from xornet.model import Model
 
 _ROWS_AT_ONCE = 16_384
 _MOST_SHOWN = 20
@@ -18,6 +25,7 @@ _MOST_SHOWN = 20
 @click.argument("model_file", metavar="MODEL")
 @click.argument("data", nargs=-1, required=True)
 @click.option("--probabilities", is_flag=True, help="Add each class's probability.")
+@task_option
 @pixels_option
 @table_options
 @threads_option
@@ -25,6 +33,7 @@ def predict(
     model_file: str,
     data: tuple[str, ...],
     probabilities: bool,
+    task: str | None,
     pixels: Range | None,
     threads: int | None,
     **hints: Any,
@@ -38,8 +47,14 @@ def predict(
     from xornet.data.dataset import Hints
     from xornet.data.sources import is_table
 
-    model = open_model(model_file, threads=threads)
-    writer = PredictionWriter(model, probabilities, sys.stdout.buffer)
+    model = open_model(model_file, threads, task)
+    with_values = not task and model.interface.is_task_guessed(model.graph)
+    if with_values:
+        remark(
+            "The file does not show whether its outputs are class scores, so both the largest one's "
+            "class and the values are given. --task chooses."
+        )
+    writer = PredictionWriter(model, probabilities, with_values, sys.stdout.buffer)
     if len(data) == 1 and is_table(data[0]):
         for rows in model.read(data[0], Hints(**hints)):
             writer.write(rows.x)
@@ -56,6 +71,7 @@ def predict(
 @click.argument("model_file", metavar="MODEL")
 @click.argument("data")
 @click.option("--json", "as_json", is_flag=True, help="Keys: rows, and accuracy or rmse and r2.")
+@task_option
 @pixels_option
 @table_options
 @threads_option
@@ -63,6 +79,7 @@ def evaluate(
     model_file: str,
     data: str,
     as_json: bool,
+    task: str | None,
     pixels: Range | None,
     threads: int | None,
     **hints: Any,
@@ -75,13 +92,26 @@ def evaluate(
     from xornet.data.sources import is_table
     from xornet.evaluation import describe, score, score_table
 
-    model = open_model(model_file, threads=threads)
+    model = open_model(model_file, threads, task)
     if is_table(data):
         scores = score_table(model, data, Hints(**hints))
     else:
         dataset, x = open_arrays(model, [data], pixels)
+        if not task and model.interface.is_task_guessed(model.graph):
+            model = _fitted_to_targets(model, dataset.targets)
         scores = score(model, x, dataset.targets, dataset.cares)
     click.echo(json.dumps(scores) if as_json else f"{describe(scores)} on {scores['rows']:,} rows")
+
+
+def _fitted_to_targets(model: Model, y: Array) -> Model:
+    """A matrix of targets that is not one-hot shows that the outputs are no class scores."""
+    from xornet.data.targets import encode_targets, is_one_hot
+    from xornet.model import Model
+
+    if y.ndim < 2 or is_one_hot(y):
+        return model
+    task = encode_targets(y, None)[0].task
+    return Model(model.graph, model.interface.with_task(task, model.graph), model.threads)
 
 
 @click.command()
@@ -115,8 +145,9 @@ def show(model_file: str) -> None:
     "-o", "--output", required=True, metavar="FILE", help=".c, .h, .py, .js, .onnx or .safetensors."
 )
 @click.option("--prefix", metavar="NAME", help="Starts every name in C. Default: the file's name.")
-@click.option("--qonnx", is_flag=True, help="ONNX with BipolarQuant, for FINN and hls4ml.")
-def export(model_file: str, output: str, prefix: str | None, qonnx: bool) -> None:
+@click.option("--qonnx", is_flag=True, help="ONNX with BipolarQuant, for QONNX's tools.")
+@task_option
+def export(model_file: str, output: str, prefix: str | None, qonnx: bool, task: str | None) -> None:
     """Write MODEL as one file that runs without xornet."""
 
     if (
@@ -125,5 +156,5 @@ def export(model_file: str, output: str, prefix: str | None, qonnx: bool) -> Non
         and os.path.samefile(output, model_file)
     ):
         raise click.UsageError(f"Exporting to {output} would overwrite the model.")
-    open_model(model_file).export(output, prefix=prefix, qonnx=qonnx)
+    open_model(model_file, task=task).export(output, prefix=prefix, qonnx=qonnx)
     click.echo(f"Saved {output} ({os.path.getsize(output):,} bytes)")

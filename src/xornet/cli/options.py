@@ -63,3 +63,10 @@ sizes_option = click.option(
 
 def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
+
+
+task_option = click.option(
+    "--task",
+    type=choice("classification", "regression", "logic"),
+    help="What the outputs of an imported model are, where its file does not show that.",
+)

@@ -25,8 +25,11 @@ def _cells(texts: Iterable[object]) -> list[str]:
 
 
 class PredictionWriter:
-    def __init__(self, model: Model, with_probabilities: bool, file: BinaryIO) -> None:
-        self._model, self._with_probabilities, self._file = model, with_probabilities, file
+    def __init__(
+        self, model: Model, with_probabilities: bool, with_values: bool, file: BinaryIO
+    ) -> None:
+        self._model, self._file = model, file
+        self._with_probabilities, self._with_values = with_probabilities, with_values
         self._labels = pa.array(_cells(model.interface.labels), pa.string())
         self._has_header = False
 
@@ -43,6 +46,10 @@ class PredictionWriter:
             names = model.interface.labels if len(header) == 1 else range(1, len(header) + 1)
             header += [f"probability_{name}" for name in names]
             columns += map(pa.array, model.interface.chances(model.graph, outputs).T)
+        if self._with_values:
+            values = outputs.reshape(len(x), -1).T
+            header += [f"output_{number}" for number in range(1, len(values) + 1)]
+            columns += map(pa.array, values)
         if file_names:
             header.append("file")
             columns.append(

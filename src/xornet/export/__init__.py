@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from xornet.errors import SettingError
 from xornet.export import c, scripts
+from xornet.export.narrowing import for_export
 from xornet.extras import require_extra
 from xornet.files import EXPORT_SUFFIXES
 from xornet.graph import file
@@ -27,6 +28,7 @@ def render(
         raise SettingError("qonnx is for .onnx files, and a prefix for .c and .h files.")
     if suffix == ".safetensors":
         return file.to_bytes(graph, interface)
+    graph = for_export(graph, interface)
     if suffix == ".onnx":
         require_extra("onnx", "Writing ONNX files")
         from xornet.export.onnx import to_onnx

@@ -6,6 +6,7 @@ import textwrap
 
 import numpy as np
 
+from xornet.data.spelling import fold_letters
 from xornet.export.lowering import Buffer, Lowering, Op, Record
 from xornet.export.sources import (
     Constants,
@@ -15,6 +16,7 @@ from xornet.export.sources import (
     runtime_parts,
     wrapped,
 )
+from xornet.export.spellings import letter_folds
 from xornet.graph.graph import Graph
 from xornet.graph.interface import MISSING, NO_NUMBER, Column, Interface
 from xornet.graph.layers import Array
@@ -26,6 +28,12 @@ _TYPES = {
     "float32": "float",
     "float64": "double",
 }
+_SPARE_BYTES = 32
+"""By how much a cell may be longer than the category that it matches, as zeros can make it."""
+_NEEDS_DOUBLE = (
+    "#include <float.h>\n#if DBL_MANT_DIG < 53\n"
+    '#error "This model has large offsets, which need a double of 64 bits."\n#endif\n'
+)
 
 
 def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> str:
@@ -56,22 +64,33 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     declarations = (
         f"enum {{ {', '.join(f'xn_{name} = {size}' for name, size in sizes_text.items())} }};\n"
         f"typedef {_TYPES[input_type]} xn_input;\n"
+        f"typedef {'float' if graph.output_offset is None else 'double'} xn_output;\n"
         f"typedef struct {{ float reals[{max(sizes[0], 1)}]; uint32_t words[{max(sizes[1], 1)}]; }} "
         "xn_workspace;\n\n"
     )
     api = "static inline " if is_header else ""
+    declarations += _category_words(columns)
+    store = f"memcpy(output, {address(lowering.output)}, xn_OUTPUTS * sizeof(float));"
+    if graph.output_offset is not None:
+        offsets = constants.text(graph.output_offset.ravel(), "output_offsets")
+        store = (
+            "for (int i = 0; i < xn_OUTPUTS; i++) "
+            f"output[i] = ({address(lowering.output)})[i] + xn_{offsets}[i];"
+        )
     body = "".join(constants.definitions) + (
-        f"\n{api}void xn_run(const xn_input *input, float *output, xn_workspace *work) {{\n{''.join(calls)}"
-        f"    (void)work;\n    memcpy(output, {address(lowering.output)}, xn_OUTPUTS * sizeof(float));\n}}\n"
+        f"\n{api}void xn_run(const xn_input *input, xn_output *output, xn_workspace *work) {{\n"
+        f"{''.join(calls)}    (void)work;\n    {store}\n}}\n"
     )
     body += _answers(graph, interface, api) + (_encoder(columns, api) if columns else "")
-    program = _program(interface, bool(columns))
+    program = _program(graph, interface)
     parts = runtime_parts("runtime.c", body)
     program_parts = runtime_parts("runtime.c", body + program)
     only_program = "".join(
         f"{part}\n\n\n" for part in program_parts.split("\n\n\n") if part not in parts
     )
     includes = "".join(f"#include <{name}.h>\n" for name in ("math", "stdint", "stdlib", "string"))
+    if graph.output_offset is not None or (graph.scaling and graph.scaling.is_far):
+        includes += _NEEDS_DOUBLE
     code = (
         f'{includes}\n#ifdef __cplusplus\nextern "C" {{\n#endif\n\n{declarations}{parts}{body}'
         "\n#ifdef __cplusplus\n}\n#endif\n\n"
@@ -191,14 +210,25 @@ def _answers(graph: Graph, interface: Interface, api: str) -> str:
     )
 
 
+def _category_words(columns: list[Column]) -> str:
+    """What the runtime needs to match a cell with a category that is spelled another way."""
+    texts = [text for column in columns if column.kind == "category" for text in column.categories]
+    if not texts:
+        return ""
+    longest = max(len(fold_letters(text).encode(errors="replace")) for text in texts)
+    folds = tuple(text for pair in letter_folds(texts).items() for text in pair)
+    return (
+        f"enum {{ xn_LONGEST = {longest + _SPARE_BYTES} }};\n"
+        f"{_strings('folds', folds)}{_strings('missing', MISSING)}\n"
+    )
+
+
 def _encoder(columns: list[Column], api: str) -> str:
     tables, lines, start = "\n", "", 0
     for at, column in enumerate(columns):
         if column.kind == "category":
             tables += _strings(f"categories{at}", column.categories)
-            lines += (
-                f"    input[{start}] = xn_category(cells[{at}], xn_categories{at}, xn_missing);\n"
-            )
+            lines += f"    input[{start}] = xn_category(cells[{at}], xn_categories{at});\n"
         elif column.is_input:
             fill = "NAN" if column.fill is None else repr(column.fill)
             arguments = f"cells[{at}], xn_read_{column.kind}, xn_no_number, {fill}, input + {start}"
@@ -211,11 +241,8 @@ def _encoder(columns: list[Column], api: str) -> str:
                 f"    input[{start + column.inputs - 1}] = is_missing;\n" * column.flags_missing
             )
         start += column.inputs
-    tables += "".join(
-        _strings(name, words)
-        for name, words in (("missing", MISSING), ("no_number", NO_NUMBER))
-        if f"xn_{name}" in lines
-    )
+    if "xn_no_number" in lines:
+        tables += _strings("no_number", NO_NUMBER)
     lines = "    int is_missing;\n" * ("is_missing" in lines) + lines
     return (
         f"{tables}\n{api}int xn_encode(const char *const *cells, "
@@ -223,21 +250,21 @@ def _encoder(columns: list[Column], api: str) -> str:
     )
 
 
-def _program(interface: Interface, is_table: bool) -> str:
+def _program(graph: Graph, interface: Interface) -> str:
     each = r"""for (int i = 0; i < xn_OUTPUTS; i++) printf("{}%c", {}, i + 1 < xn_OUTPUTS ? ',' : '\n');"""
     answer = {
         "classification": "puts(xn_label(xn_predict(input, &work)));",
         "logic": each.format("%s", "xn_label(output[i])"),
-        "regression": each.format("%.9g", "output[i]"),
+        "regression": each.format("%.9g" if graph.output_offset is None else "%.17g", "output[i]"),
     }[interface.task]
     run = (
         ""
         if interface.task == "classification"
-        else "static float output[xn_OUTPUTS];\n            xn_run(input, output, &work);\n            "
+        else "static xn_output output[xn_OUTPUTS];\n            xn_run(input, output, &work);\n            "
     )
     encode = (
         "xn_encode(cells, input)"
-        if is_table
+        if interface.columns
         else f"xn_read_numbers(cells, {int(interface.has_byte_pixels)}, input)"
     )
     return textwrap.dedent(f"""\
@@ -259,7 +286,7 @@ def _program(interface: Interface, is_table: bool) -> str:
 
 def _usage(interface: Interface, flash: int, ram: int) -> str:
     functions = [
-        "void xn_run(const xn_input input[xn_INPUTS], float output[xn_OUTPUTS], xn_workspace *work)"
+        "void xn_run(const xn_input input[xn_INPUTS], xn_output output[xn_OUTPUTS], xn_workspace *work)"
     ]
     if interface.columns:
         functions.insert(

@@ -4,18 +4,19 @@ Values lie pixel by pixel, channels last. Signs lie in 32-bit words, whole words
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from xornet.engine.layouts import as_image, is_planar, origin_of, pixels
 from xornet.graph import layers, spatial, structure
 from xornet.graph.graph import Graph, Scaling
-from xornet.graph.layers import Array, Size
+from xornet.graph.layers import Array, Size, unknown_layer
 from xornet.graph.spatial import Window
 
 WORD = 32
+_PAIRWISE = {structure.Add: "add", structure.Multiply: "multiply", structure.Mask: "keep_where"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,24 +77,15 @@ def _window(window: Window, size: Size) -> Record:
     )
 
 
-def as_float32(graph: Graph) -> Graph:
-    def narrowed(layer: layers.Layer) -> layers.Layer:
-        reals = {
-            name: a
-            for name, a in layer.arrays().items()
-            if isinstance(a, np.ndarray) and a.dtype == np.float64
-        }
-        return replace(layer, **{name: array.astype(np.float32) for name, array in reals.items()})
-
-    nodes = tuple(node._replace(layer=narrowed(node.layer)) for node in graph.nodes)
-    return graph if graph.dtype == "float32" else replace(graph, nodes=nodes, dtype="float32")
+def _gives_bits(layer: layers.Layer | None) -> TypeGuard[layers.Threshold]:
+    return isinstance(layer, layers.Threshold) and layer.zero_until is None
 
 
 class Lowering:
-    """`input_type` is "uint8", "float32" or "float64"."""
+    """The calls for a float32 graph. `input_type` is "uint8", "float32" or "float64"."""
 
     def __init__(self, graph: Graph, input_type: str) -> None:
-        self._graph = graph = as_float32(graph)
+        self._graph = graph
         self._input_type = input_type
         self.ops: list[Op] = []
         self.input = Buffer(math.prod(graph.input_size))
@@ -165,14 +157,14 @@ class Lowering:
 
     def _lower(self, value: int, layer: layers.Layer, inputs: tuple[int, ...]) -> None:
         size, source = self._graph.sizes[value], inputs[0]
-        if isinstance(layer, layers.Weighted):
+        if isinstance(layer, layers.Dense | spatial.Conv):
             self._weighted(value, layer, source)
-        elif isinstance(layer, layers.Threshold) and source in self._bits and not layer.level.any():
+        elif _gives_bits(layer) and source in self._bits and not layer.level.any():
             arguments = self._bits[source], pixels(size), words(size[0]), packed(layer.flip)
             self._bits[value] = self._emit(
                 "flip_bits", self._bits[source].length, *arguments, is_bits=True, is_in_place=True
             )
-        elif isinstance(layer, layers.Threshold):
+        elif _gives_bits(layer):
             self._bits[value] = self._threshold(source, layer)
         elif isinstance(layer, spatial.MaxPool) and source in self._bits:
             window = _window(layer.window, self._graph.sizes[source])
@@ -219,11 +211,21 @@ class Lowering:
                 return "gather", len(indices), indices
             case structure.Slice(start, stop):
                 return "slice_channels", pixels(size), before[0], start, stop
-            case structure.Pairwise():
+            case layers.Affine(scale, shift):
+                return "affine", *shape, scale, shift
+            case layers.Divide(divisor):
+                return "divide", *shape, divisor
+            case layers.PRelu(slope):
+                return "prelu", *shape, slope
+            case layers.Clip(low, high):
+                return "clip", *shape, low, high
+            case layers.Threshold(level, flip, ends):
+                return "sign_or_zero", *shape, level, ends, np.where(flip, -1, 1).astype(np.float32)
+            case structure.Add() | structure.Multiply() | structure.Mask():
                 other = self._graph.sizes[inputs[1]]
                 steps = other[0] * (pixels(other) > 1), int(other[0] > 1)
-                return type(layer).__name__.lower(), self._get(inputs[1]), *shape, *steps
-        return type(layer).__name__.lower(), *shape, *layer.arrays().values()
+                return _PAIRWISE[type(layer)], self._get(inputs[1]), *shape, *steps
+        raise unknown_layer(layer)
 
     def _weighted(self, value: int, layer: layers.Weighted, source: int) -> None:
         graph, weights, outputs = self._graph, layer.by_tap(), self._graph.sizes[value][0]
@@ -266,7 +268,7 @@ class Lowering:
             fields["weights"] = weights.transpose(2, 0, 1, 3).astype(np.float32).ravel()
         readers, an_item = graph.readers[value], pixels(graph.sizes[value])
         after = graph.layer(readers[0]) if len(readers) == groups == 1 else None
-        if isinstance(after, layers.Threshold):
+        if _gives_bits(after):
             record = Record("layer", fields | {"levels": after.level, "flips": packed(after.flip)})
             self._bits[readers[0]] = self._emit(
                 function, an_item * words(outputs), operand, record, is_bits=True, scratch=patch

@@ -7,19 +7,21 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from xornet.data.spelling import loose
-from xornet.export.lowering import as_float32
 from xornet.export.sources import description
+from xornet.export.spellings import listed_spellings
 from xornet.graph import layers, spatial, structure
 from xornet.graph.graph import Graph
-from xornet.graph.interface import MISSING, Column, Interface
-from xornet.graph.layers import Array, Size
+from xornet.graph.interface import Column, Interface
+from xornet.graph.layers import Array, Size, unknown_layer
 from xornet.onnx.notes import Notes, write_notes
 
 OPSET, ML_OPSET, IR_VERSION = 13, 2, 8
 _QONNX = "qonnx.custom_op.general"
-_FAR = 1e30
-"""Stands for an infinite level or limit."""
+_OPERATORS = {
+    name: name.title()
+    for name in ("relu", "sigmoid", "tanh", "abs", "exp", "sin", "elu", "round", "floor")
+}
+_OPERATORS["float32"] = "Identity"
 
 
 class _Writer:
@@ -39,6 +41,10 @@ class _Writer:
 
     def add(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        for index, name in enumerate(names):
+            if self.is_qonnx and name in names[:index]:
+                # QONNX's executor cannot give one tensor to a node twice.
+                names[index] = self.add("Mul", name, 1.0)
         output = output or self.name(f"{operator.lower()}{len(self.nodes)}")
         self.nodes.append(
             helper.make_node(operator, names, [output], f"node{len(self.nodes)}", **attributes)
@@ -62,37 +68,48 @@ class _Writer:
         x, add = inputs[0], self.add
 
         def by_channel(values: Array) -> Array:
-            return values.clip(-_FAR, _FAR).astype(np.float32).reshape(-1, *[1] * (len(size) - 1))
+            return values.astype(np.float32).reshape(-1, *[1] * (len(size) - 1))
 
         match layer:
-            case layers.Weighted():
+            case layers.Dense() | spatial.Conv():
                 return self._weighted(layer, x)
             case layers.Affine(scale, shift):
                 return add("Add", add("Mul", x, by_channel(scale)), by_channel(shift))
+            case layers.Divide(divisor):
+                return add("Div", x, by_channel(divisor))
+            case layers.Threshold(level, flip, np.ndarray() as ends):
+                sides = by_channel(np.where(flip, -1, 1))
+                below = add("Where", add("GreaterOrEqual", x, by_channel(level)), 0.0, -sides)
+                return add("Where", add("GreaterOrEqual", x, by_channel(ends)), sides, below)
             case layers.Threshold(level, flip) if self.is_qonnx:
-                sides = np.where(flip, -1, 1)
-                level = np.where(flip, np.nextafter(level, -np.float32(np.inf)), level)
-                return self.bipolar(
-                    add("Sub", add("Mul", x, by_channel(sides)), by_channel(sides * level)),
-                    (1, *size),
-                )
+                sides = by_channel(np.where(flip, -1, 1))
+                shifted = add("Sub", add("Mul", x, sides), sides * by_channel(_pivots(level, flip)))
+                return self.bipolar(shifted, (1, *size))
             case layers.Threshold(level, flip):
                 sides = by_channel(np.where(flip, -1, 1))
                 return add("Where", add("GreaterOrEqual", x, by_channel(level)), sides, -sides)
             case layers.Activation("step"):
                 return add("Cast", add("GreaterOrEqual", x, 0.0), to=TensorProto.FLOAT)
+            case layers.Activation("float16"):
+                return add("Cast", add("Cast", x, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
             case layers.Activation(name):
-                return add("Sign" if name == "signum" else name.title(), x)
+                return add(_OPERATORS[name], x)
             case layers.PRelu(slope):
                 return add("PRelu", x, by_channel(slope))
             case layers.Clip(low, high):
                 return add("Min", add("Max", x, by_channel(low)), by_channel(high))
             case layers.Softmax(log):
                 return add("LogSoftmax" if log else "Softmax", x, axis=1)
-            case spatial.Pool():
-                return self._pool(layer, x, before)
-            case structure.Pairwise():
-                return add("Add" if isinstance(layer, structure.Add) else "Mul", *inputs)
+            case spatial.MaxPool(window):
+                return self._max_pool(window, x)
+            case spatial.AveragePool():
+                return self._average_pool(layer, x, before)
+            case structure.Add():
+                return add("Add", *inputs)
+            case structure.Multiply():
+                return add("Mul", *inputs)
+            case structure.Mask():
+                return add("Where", add("Greater", inputs[1], 0.0), x, 0.0)
             case structure.Concat():
                 return add("Concat", *inputs, axis=1)
             case structure.Slice(start, stop):
@@ -101,7 +118,9 @@ class _Writer:
                 return add("Gather", x, indices, axis=1)
             case structure.Transpose(order):
                 return add("Transpose", x, perm=[0, *(axis + 1 for axis in order)])
-        return add("Reshape", x, [0, *size])
+            case structure.Reshape():
+                return add("Reshape", x, [0, *size])
+        raise unknown_layer(layer)
 
     def _weighted(self, layer: layers.Weighted, x: str) -> str:
         weights: Any = layer.plain_weights()
@@ -114,18 +133,23 @@ class _Writer:
             return self.add("Gemm" if bias else "MatMul", x, weights, *bias)
         window = _window(layer.window)
         if layer.pad_value:
-            top, left, bottom, right = window.pop("pads")
-            x = self.add("Pad", x, [0, 0, top, left, 0, 0, bottom, right], float(layer.pad_value))
+            x = self._padded(x, window.pop("pads"), layer.pad_value)
         return self.add("Conv", x, weights, *bias, group=layer.groups, **window)
 
-    def _pool(self, layer: spatial.Pool, x: str, size: Size) -> str:
+    def _padded(self, x: str, pads: Size, value: float) -> str:
+        top, left, bottom, right = pads
+        return self.add("Pad", x, [0, 0, top, left, 0, 0, bottom, right], float(value))
+
+    def _max_pool(self, window: spatial.Window, x: str) -> str:
+        attributes = _window(window)
+        if not _has_small_pads(window):
+            x = self._padded(x, attributes.pop("pads"), -math.inf)
+        return self.add("MaxPool", x, **attributes)
+
+    def _average_pool(self, layer: spatial.AveragePool, x: str, size: Size) -> str:
         window = _window(layer.window)
-        if not isinstance(layer, spatial.AveragePool):
-            return self.add("MaxPool", x, **window)
-        if layer.window.dilation == (1, 1) and layer.counted_pads in (
-            (0, 0, 0, 0),
-            layer.window.pads,
-        ):
+        is_plain = layer.window.dilation == (1, 1) and _has_small_pads(layer.window)
+        if is_plain and layer.counted_pads in ((0, 0, 0, 0), layer.window.pads):
             del window["dilations"]
             return self.add(
                 "AveragePool", x, count_include_pad=int(any(layer.counted_pads)), **window
@@ -142,7 +166,7 @@ class _Writer:
     def column(self, column: Column, name: str) -> list[str]:
         add = self.add
         if column.kind == "category":
-            codes = _spellings(column.categories)
+            codes = listed_spellings(column.categories)
             table: dict[str, Any] = {
                 "keys_strings": list(codes),
                 "values_int64s": list(codes.values()),
@@ -170,13 +194,17 @@ class _Writer:
         ]
 
 
-def _spellings(categories: tuple[str, ...]) -> dict[str, int]:
-    """ONNX matches text exactly, so the usual other ways to write each category are listed too."""
-    codes: dict[str, int] = {}
-    for code, text in reversed(list(enumerate(categories))):
-        for word in (text, loose(text)) if text else MISSING:
-            codes |= dict.fromkeys((word, word.lower(), word.upper(), word.title()), code)
-    return codes | {text: code for code, text in enumerate(categories)}
+def _pivots(levels: Array, flip: Array) -> Array:
+    """Finite numbers p such that x ≥ p, or x ≤ p where `flip` is set, gives the threshold's +1."""
+    info = np.finfo(np.float32)
+    below = np.nextafter(levels, np.float32(-np.inf))
+    below = np.where(np.abs(levels) <= info.tiny, np.where(levels > 0, 0, -info.tiny), below)
+    return np.where(flip, below, levels).clip(info.min, info.max)
+
+
+def _has_small_pads(window: spatial.Window) -> bool:
+    """ONNX Runtime refuses a pool whose padding is as large as its kernel."""
+    return all(pad < side for pad, side in zip(window.pads, window.kernel * 2, strict=True))
 
 
 def _window(window: spatial.Window) -> dict[str, Any]:
@@ -190,7 +218,7 @@ def _window(window: spatial.Window) -> dict[str, Any]:
 
 def to_onnx(graph: Graph, interface: Interface, is_qonnx: bool) -> onnx.ModelProto:
     """QONNX is for hardware, so it has a batch of 1, one input of numbers and no labels."""
-    graph, writer = as_float32(graph), _Writer(is_qonnx, set())
+    writer = _Writer(is_qonnx, set())
     inputs, start = _inputs(writer, graph, interface)
     values = [start]
     for value, (layer, sources) in enumerate(graph.nodes, 1):
@@ -199,10 +227,13 @@ def to_onnx(graph: Graph, interface: Interface, is_qonnx: bool) -> onnx.ModelPro
                 layer, [values[at] for at in sources], graph.sizes[sources[0]], graph.sizes[value]
             )
         )
-    output = writer.add("Identity", values[-1], output=writer.name("output"))
-    outputs = [
-        helper.make_tensor_value_info(output, TensorProto.FLOAT, [writer.batch, *graph.sizes[-1]])
-    ]
+    if graph.output_offset is None:
+        output = writer.add("Identity", values[-1], output=writer.name("output"))
+    else:
+        wide = writer.add("Cast", values[-1], to=TensorProto.DOUBLE)
+        output = writer.add("Add", wide, graph.output_offset, output=writer.name("output"))
+    element = TensorProto.FLOAT if graph.output_offset is None else TensorProto.DOUBLE
+    outputs = [helper.make_tensor_value_info(output, element, [writer.batch, *graph.sizes[-1]])]
     if interface.labels and not is_qonnx:
         outputs.append(_labels(writer, graph, interface, output))
     proto = helper.make_graph(
@@ -239,11 +270,7 @@ def _inputs(
     """The file's inputs, and the tensor that the layers start from."""
     columns = [column for column in interface.columns if column.is_input and not writer.is_qonnx]
     scaling = graph.scaling
-    is_double = bool(columns) or bool(
-        scaling
-        and not writer.is_qonnx
-        and np.abs(scaling.offset).max() * scaling.factor.max() > 1e3
-    )
+    is_double = bool(columns) or bool(scaling and scaling.is_far)
     if columns:
         names = [writer.name(column.name or "unnamed") for column in columns]
         kinds = (

@@ -72,7 +72,12 @@ def _calls(graph: Graph, constants: Constants) -> tuple[list[tuple[str, str]], s
                 f"{op.function}({', '.join(constants.arguments(op, number, names.__getitem__))})",
             )
         )
-    return calls, names[lowering.output]
+    output = names[lowering.output]
+    if graph.output_offset is not None:
+        offsets = constants.text(graph.output_offset.ravel(), "output_offsets")
+        calls.append(("outputs", f"add_offsets({output}, {offsets})"))
+        output = "outputs"
+    return calls, output
 
 
 def python(graph: Graph, interface: Interface) -> str:

@@ -52,6 +52,7 @@ LAYER_TYPES: dict[str, type[Layer]] = {
 MOST_NODES = 10_000
 MOST_VALUES = 2**28
 """In one layer's output, for one row of the batch."""
+_FAR_DEVIATIONS = 1000
 
 
 class Node(NamedTuple):
@@ -69,6 +70,12 @@ class Scaling:
 
     offset: Array
     factor: Array
+
+    @property
+    def is_far(self) -> bool:
+        """Whether float32 would lose digits of the inputs that matter once the offset is gone."""
+        offset, factor = self.table(math.lcm(len(self.offset), len(self.factor)))
+        return bool(np.abs(offset * factor).max() > _FAR_DEVIATIONS)
 
     def table(self, inputs: int) -> Array:
         return np.stack([np.resize(self.offset, inputs), np.resize(self.factor, inputs)])

@@ -107,6 +107,8 @@ class Interface:
         return not is_softmax and softmax_total(graph) is None
 
     def with_task(self, task: str, graph: Graph) -> Self:
+        if task not in TASKS:
+            raise SettingError(f"task must be one of {', '.join(TASKS)}; not {task!r}.")
         if task == self.task:
             return self
         if not self.is_imported:

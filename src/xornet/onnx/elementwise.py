@@ -1,218 +1,213 @@
-"""ONNX and QONNX operators that work on each element alone."""
+"""ONNX operators that work on each element alone."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
-from xornet.graph.layers import Activation, Array, BatchNorm, Clip, PRelu, require
-from xornet.onnx.operation import Handler, Item, Operation
-from xornet.onnx.steps import Step, sign_of
-from xornet.onnx.tensors import Tensor, fitted
+from xornet.graph.layers import Array, PRelu, require
+from xornet.onnx.constants import batch_norm_of, evaluate, require_inference_mode
+from xornet.onnx.items import Filled, Item
+from xornet.onnx.operation import Handler, Operation
+from xornet.onnx.steps import Step, either
+from xornet.onnx.tensors import DTYPES, Tensor, compacted
 
-_COMPARISONS = {
+Operand = Tensor | Array
+_CASES = {
     "Less": (1, 0, 0),
     "LessOrEqual": (1, 1, 0),
     "Equal": (0, 1, 0),
     "GreaterOrEqual": (0, 1, 1),
     "Greater": (0, 0, 1),
 }
-_OTHER_ELEMENTWISE = """
-    Abs Add And BipolarQuant Cast CastLike Ceil Clip Div Elu Erf Exp Floor Gelu HardSigmoid HardSwish
-    Identity IsNaN LeakyRelu Log Max Mean Min Mul Neg Not Or Pow PRelu Reciprocal Relu Round Sigmoid
-    Sign Sin Softplus Softsign Sqrt Sub Sum Tanh Where Xor
-"""
-ELEMENTWISE = {*_COMPARISONS, *_OTHER_ELEMENTWISE.split()}
 
 
-def on_constants(op: Operation, arrays: list[Array | None]) -> list[Array]:
-    op = replace(op, inputs=list(arrays))
-    if op.kind == "BipolarQuant":
-        return [(np.where(op.constant(0) >= 0, 1, -1) * op.constant(1)).astype(np.float32)]
-    if op.kind not in ("Quant", "IntQuant"):
-        return op.evaluate(arrays)
-    x, scale, zero = (op.constant(index) for index in range(3))
-    if (limits := _quantised_range(op)) is None:
-        return [((np.where(x / scale + zero >= 0, 1, -1) - zero) * scale).astype(np.float32)]
-    return [((np.round(np.clip(x / scale + zero, *limits)) - zero) * scale).astype(np.float32)]
-
-
-def on_steps(op: Operation) -> Step | None:
-    """The operator worked out on each case, if all its inputs are constants or steps of one source."""
-    varying = [item for item in op.inputs if isinstance(item, Tensor | Step)]
-    sources = {item.source if isinstance(item, Step) else None for item in varying}
-    if op.kind not in ELEMENTWISE or len(sources) != 1 or (source := sources.pop()) is None:
+def on_cases(op: Operation) -> Item | None:
+    """The result worked out ahead, if all that varies are steps that ask the same question."""
+    steps = [item for item in op.inputs if isinstance(item, Step)]
+    if any(isinstance(item, Tensor) for item in op.inputs):
         return None
-    arrays: Any = [
-        fitted(item, source.size) if isinstance(item, np.ndarray) and item.ndim else item
-        for item in op.inputs
-    ]
-    cases = [
-        on_constants(op, [a.cases[case] if isinstance(a, Step) else a for a in arrays])[0]
-        for case in range(3)
-    ]
-    return Step(source, tuple(cases))
+    if not all(step.has_question_of(steps[0]) for step in steps):
+        return None
+    arrays: list[Any] = []
+    for index, item in enumerate(op.inputs):
+        if isinstance(item, Step):
+            missing = (1,) * (op.rank + 1 - item.cases.ndim)
+            arrays.append(item.cases.reshape(3, *missing, *item.cases.shape[1:]))
+        else:
+            arrays.append(None if item is None else compacted(op.row_of(index, op.rank)))
+    shape = np.broadcast_shapes((1,) * (op.rank + 1), *(np.shape(each) for each in arrays))
+    (result, *_) = evaluate(op.with_inputs(np.broadcast_to(arrays[0], shape), *arrays[1:]))
+    require(result.dtype == op.dtype, "its result has another type than ONNX defines")
+    if steps:
+        return Step(steps[0].source.expanded(op.size), steps[0].pivot, result)
+    return Filled(np.broadcast_to(result[0], op.size))
 
 
-def _operand(op: Operation, index: int) -> Tensor | Array:
-    return op.constant(index) if isinstance(op.inputs[index], np.ndarray) else op.tensor(index)
+def _operands(op: Operation) -> list[Operand]:
+    return [op.operand(index) for index in range(len(op.inputs))]
 
 
-def _add(first: Tensor | Array, second: Tensor | Array, sign: int = 1) -> Any:
+def _add(first: Operand, second: Operand) -> Any:
     if isinstance(first, Tensor):
-        return (
-            first.plus(second, sign)
-            if isinstance(second, Tensor)
-            else first.affine(shift=sign * second.astype(float))
-        )
-    return second.affine(sign, first) if isinstance(second, Tensor) else first + sign * second
+        return first.plus(second)
+    return second.plus(first) if isinstance(second, Tensor) else first + second
 
 
-def _multiply(first: Tensor | Array, second: Tensor | Array) -> Tensor:
-    tensor, other = (first, second) if isinstance(first, Tensor) else (second, first)
-    assert isinstance(tensor, Tensor)
-    return tensor.times(other) if isinstance(other, Tensor) else tensor.affine(other)
+def _subtract(op: Operation) -> Tensor:
+    first, second = _operands(op)
+    if isinstance(first, Tensor):
+        return first.plus(second, -1)
+    if np.isfinite(first).all():
+        return op.tensor(1).affine(-1, first)
+    return op.tensor(1).affine(-1).plus(first)
+
+
+def _multiply(first: Operand, second: Operand) -> Any:
+    return first.times(second) if isinstance(first, Tensor) else _multiply(second, first)
 
 
 def _sum(op: Operation) -> Tensor:
-    total: Any = reduce(_add, (_operand(op, index) for index in range(len(op.inputs))))
-    return total.affine(1 / len(op.inputs)) if op.kind == "Mean" else total
+    total: Any = reduce(_add, _operands(op))
+    return total.divided(len(op.inputs)) if op.kind == "Mean" else total
 
 
-def _compare(op: Operation) -> Step:
-    cases = _COMPARISONS[op.kind]
-    if isinstance(op.inputs[0], np.ndarray):
-        return sign_of(_add(op.tensor(1), op.constant(0), -1), *cases[::-1], dtype=bool)
-    return sign_of(_add(op.tensor(0), _operand(op, 1), -1), *cases, dtype=bool)
-
-
-def _where(op: Operation) -> Item:
-    if isinstance(condition := op.inputs[0], np.ndarray) and (
-        condition.all() or not condition.any()
-    ):
-        return op.tensor(1 if condition.all() else 2)
-    chosen = op.tensor(0)
-    return _multiply(chosen, _operand(op, 1)).plus(_multiply(chosen.affine(-1, 1), _operand(op, 2)))
-
-
-def _extreme(op: Operation) -> Tensor:
-    tensor_at = 1 if isinstance(op.inputs[0], np.ndarray) else 0
-    require(len(op.inputs) == 2, "it must have two inputs")
-    limit, unlimited = op.constant(1 - tensor_at), np.array(np.inf)
-    return op.tensor(tensor_at).per_channel(
-        Clip, *((limit, unlimited) if op.kind == "Max" else (-unlimited, limit))
-    )
-
-
-def _clip(tensor: Tensor, low: Any, high: Any) -> Tensor:
-    return tensor.per_channel(Clip, np.asarray(low), np.asarray(high))
-
-
-def _hard_sigmoid(tensor: Tensor, slope: float, middle: float) -> Tensor:
-    return _clip(tensor.affine(slope, middle), 0, 1)
-
-
-def _cast(op: Operation) -> Tensor:
-    to, like = op.option("to"), op.inputs[-1]
-    if to:
-        dtype = helper.tensor_dtype_to_np_dtype(to)
-    else:
-        dtype = like.dtype if isinstance(like, np.ndarray) else np.dtype(float)
-    require(dtype.kind == "f", f"it turns real numbers into {dtype}")
-    return op.tensor()
-
-
-def _elu(op: Operation) -> Tensor:
-    return (
-        op.tensor()
-        .then(Activation("elu"))
-        .per_channel(PRelu, np.array(op.option("alpha", default=1.0)))
-    )
+def _divide(op: Operation) -> Tensor:
+    divisor = op.row_constant(1)
+    if op.dtype.kind == "f":
+        return op.tensor().divided(divisor)
+    require(divisor.all(), "it divides integers by 0")
+    return op.tensor().divided(divisor).truncated()
 
 
 def _power(op: Operation) -> Tensor:
-    require((op.constant(1) == 2).all(), "only the power 2 is supported")
+    require((op.row_constant(1) == 2).all(), "only the power 2 is supported")
     return op.tensor().times(op.tensor())
 
 
-def _quantised_range(op: Operation) -> tuple[int, int] | None:
-    """None for one signed bit, which QONNX takes as ±1."""
-    bits = int(op.constant(3).item())
-    signed = op.option("signed", default=1)
-    narrow = op.option("narrow", default=0)
-    require(1 <= bits <= 32, f"it has {bits} bits")
-    require(
-        op.option("rounding_mode", default="ROUND").upper() in ("ROUND", "HALF_EVEN"),
-        "it must round to even",
-    )
-    if signed:
-        return None if bits == 1 else (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1)
-    return 0, 2**bits - 1 - narrow
+def compared(first: Operand, second: Operand, cases: tuple[int, ...]) -> Step:
+    """`cases` says whether it is true where `first` is below, at and above `second`."""
+    if not isinstance(first, Tensor):
+        return compared(second, first, cases[::-1])
+    if not isinstance(second, Tensor):
+        require(not np.isnan(second).any(), "it compares with a constant that is not a number")
+        return Step.of(first, cases, bool, second)
+    # Two infinities that are equal would have a difference that is not a number.
+    most = np.finfo(first.value.dtype).max
+    return Step.of(first.clipped(-most, most).plus(second.clipped(-most, most), -1), cases, bool)
 
 
-def _quantise(op: Operation) -> Item:
-    scale, zero = op.constant(1), op.constant(2)
-    x = op.tensor().affine(1 / scale.astype(float), zero)
-    limits = _quantised_range(op)
-    if limits is None:
-        return sign_of(x, *((side - zero) * scale for side in (-1, 1, 1)))
-    return _clip(x, *limits).then(Activation("round")).affine(scale, -zero * scale)
+def selected(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    """What is not selected has no effect, even if it is infinite or not a number."""
+    if not isinstance(if_true, Tensor) and not isinstance(if_false, Tensor):
+        return either(condition, 0.5, if_true, if_false)
+
+    def kept(branch: Operand, mask: Tensor) -> Tensor:
+        return branch.masked(mask) if isinstance(branch, Tensor) else either(mask, 0.5, branch, 0)
+
+    return kept(if_true, condition).plus(kept(if_false, condition.affine(-1, 1)))
+
+
+def _where(op: Operation) -> Tensor:
+    condition, if_true, if_false = _operands(op)
+    if isinstance(condition, Tensor):
+        return selected(condition, if_true, if_false)
+    if condition.all() and isinstance(if_true, Tensor):
+        return if_true
+    if not condition.any() and isinstance(if_false, Tensor):
+        return if_false
+    mask = op.constant_tensor(compacted(np.array(condition, ndmin=op.rank)))
+    return selected(mask, if_true, if_false)
+
+
+def _extreme(op: Operation) -> Tensor:
+    def pair(first: Any, second: Operand) -> Tensor:
+        if isinstance(second, Tensor):
+            is_first = compared(first, second, _CASES["Greater" if op.kind == "Max" else "Less"])
+            return selected(is_first.tensor, first, second)
+        return first.clipped(second, np.inf) if op.kind == "Max" else first.clipped(-np.inf, second)
+
+    operands: list[Any] = sorted(_operands(op), key=lambda each: not isinstance(each, Tensor))
+    return reduce(pair, operands)
+
+
+def _clip(op: Operation) -> Tensor:
+    most = np.finfo(op.dtype).max if op.dtype.kind == "f" else np.inf
+    return op.tensor().clipped(op.option("min", 1, -most), op.option("max", 2, most))
+
+
+def _logic(op: Operation) -> Tensor:
+    first, second = _operands(op)
+    if op.kind == "And":
+        return _multiply(first, second)
+    total: Tensor = _add(first, second)
+    if op.kind == "Or":
+        return total.clipped(0, 1)
+    return total.affine(1, -1).activated("abs").affine(-1, 1)
+
+
+def _cast(op: Operation) -> Item:
+    """Rounding to a narrower float type, and wrapping integers round, follow for every operator."""
+    tensor = op.tensor()
+    if op.dtype.kind == "b":
+        return Step.of(tensor, (1, 0, 1), bool)
+    is_real = tensor.element not in DTYPES or DTYPES[tensor.element].kind == "f"
+    return tensor.truncated() if is_real and op.dtype.kind != "f" else tensor
+
+
+def _hard_sigmoid(op: Operation) -> Tensor:
+    slope, middle = op.option("alpha", default=0.2), op.option("beta", default=0.5)
+    return op.tensor().affine(slope, middle).clipped(0, 1)
+
+
+def _hard_swish(op: Operation) -> Tensor:
+    return op.tensor().times(op.tensor().affine(1 / 6, 0.5).clipped(0, 1))
+
+
+def _leaky(tensor: Tensor, slope: Any) -> Tensor:
+    return tensor.per_channel(PRelu, slope)
 
 
 def _batch_norm(op: Operation) -> Tensor:
-    require(not op.option("training_mode"), "it is in training mode: call eval() before exporting")
-    scale, shift, mean, variance = (op.constant(index).astype(np.float32) for index in range(1, 5))
-    layer = BatchNorm(mean, variance, scale, shift, op.option("epsilon", default=1e-5))
-    return op.tensor().with_channels_on(0).then(layer)
+    return op.tensor().with_channels_on(0).then(batch_norm_of(op, op.tensor().value.dtype))
 
 
 def _dropout(op: Operation) -> Item:
-    require(
-        not op.option("training_mode", 2), "it is in training mode: call eval() before exporting"
-    )
+    require_inference_mode(op)
     return op.tensor()
 
 
 def _activation(name: str) -> Callable[[Operation], Tensor]:
-    return lambda op: op.tensor().then(Activation(name))
+    return lambda op: op.tensor().activated(name)
 
 
 HANDLERS: dict[str, Handler] = {
     **{
         name: _activation(name.lower())
-        for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round", "Exp", "Sin")
+        for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round", "Floor", "Exp", "Sin")
     },
-    **dict.fromkeys(_COMPARISONS, _compare),
+    **dict.fromkeys(_CASES, lambda op: compared(op.operand(0), op.operand(1), _CASES[op.kind])),
     **dict.fromkeys(("Add", "Sum", "Mean"), _sum),
     **dict.fromkeys(("Max", "Min"), _extreme),
-    **dict.fromkeys(("Cast", "CastLike"), _cast),
-    **dict.fromkeys(("Quant", "IntQuant"), _quantise),
+    **dict.fromkeys(("And", "Or", "Xor"), _logic),
+    "Not": lambda op: op.tensor().affine(-1, 1),
+    "Cast": _cast,
     "Identity": Operation.tensor,
     "Dropout": _dropout,
-    "Sub": lambda op: _add(_operand(op, 0), _operand(op, 1), -1),
-    "Mul": lambda op: _multiply(_operand(op, 0), _operand(op, 1)),
-    "Div": lambda op: op.tensor().affine(1 / op.constant(1).astype(float)),
+    "Sub": _subtract,
+    "Mul": lambda op: _multiply(*_operands(op)),
+    "Div": _divide,
     "Neg": lambda op: op.tensor().affine(-1),
+    "Ceil": lambda op: op.tensor().affine(-1).activated("floor").affine(-1),
     "Pow": _power,
-    "Elu": _elu,
     "Where": _where,
-    "Sign": lambda op: sign_of(op.tensor(), -1, 0, 1),
-    "BipolarQuant": lambda op: sign_of(
-        op.tensor(), *(side * op.constant(1) for side in (-1, 1, 1))
-    ),
+    "Sign": lambda op: Step.of(op.tensor(), (-(op.dtype.kind != "u"), 0, 1), op.dtype),
     "BatchNormalization": _batch_norm,
-    "PRelu": lambda op: op.tensor().per_channel(PRelu, op.constant(1)),
-    "LeakyRelu": lambda op: op.tensor().per_channel(
-        PRelu, np.array(op.option("alpha", default=0.01))
-    ),
-    "Clip": lambda op: _clip(
-        op.tensor(), op.option("min", 1, -np.inf), op.option("max", 2, np.inf)
-    ),
-    "HardSigmoid": lambda op: _hard_sigmoid(
-        op.tensor(), op.option("alpha", default=0.2), op.option("beta", default=0.5)
-    ),
-    "HardSwish": lambda op: op.tensor().times(_hard_sigmoid(op.tensor(), 1 / 6, 0.5)),
+    "Elu": lambda op: _leaky(op.tensor().activated("elu"), op.option("alpha", default=1.0)),
+    "PRelu": lambda op: _leaky(op.tensor(), op.row_constant(1)),
+    "LeakyRelu": lambda op: _leaky(op.tensor(), op.option("alpha", default=0.01)),
+    "Clip": _clip,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": _hard_swish,
 }

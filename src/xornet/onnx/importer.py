@@ -1,30 +1,32 @@
-"""From an ONNX model to a graph."""
+"""From an ONNX model to a graph that gives the file's own result, or a refusal that names a node."""
 
 import dataclasses
-import math
 import os
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import inliner, numpy_helper
+from onnx import TensorProto
 
 from xornet.errors import ModelError
-from xornet.graph.graph import Graph, check_size
+from xornet.graph.graph import Graph, Scaling, check_size
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Size, require
-from xornet.onnx import elementwise, products, shapes
-from xornet.onnx.notes import Notes, read_notes
-from xornet.onnx.operation import Item, Operation
+from xornet.graph.layers import require
+from xornet.onnx.items import Choice, Item, Labelled, WideInput
+from xornet.onnx.labels import find_interface
+from xornet.onnx.nodes import Call
+from xornet.onnx.number_types import is_exact, range_of
+from xornet.onnx.operation import Context, Operation
+from xornet.onnx.operators import apply, identity_of
+from xornet.onnx.outline import Outline, require_one
 from xornet.onnx.steps import Step
-from xornet.onnx.tensors import Refused, Tensor, Value, to_graph
+from xornet.onnx.tensors import DTYPES, Tensor, compacted
+from xornet.onnx.uses import ELEMENTWISE
+from xornet.onnx.values import InexactError, Refused, Value, to_graph
 
-MOST_ONNX_NODES = 100_000
-_ANY_BATCH = 1_000_003
-"""Stands for the batch's length where the file leaves it open: a prime that no layer's size will be."""
-_HANDLERS = {**elementwise.HANDLERS, **products.HANDLERS, **shapes.HANDLERS}
-_LABEL_TYPES = (onnx.TensorProto.STRING, onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
-_QONNX = ("BipolarQuant", "Quant", "IntQuant")
+_REAL_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BFLOAT16)
+_INPUT_LIMITS = (2**48, 2**31, 2**20)
+"""Tried in turn on integer inputs, until every integer in the graph is proven to be exact."""
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Graph, Interface]:
@@ -43,140 +45,176 @@ def read(path: str | os.PathLike[str]) -> tuple[Graph, Interface]:
 
 
 def convert(model: onnx.ModelProto) -> tuple[Graph, Interface]:
-    """A vector of two outputs or more is taken as class scores."""
+    """The graph is in float32 if that holds every tensor of the file, and otherwise in float64."""
     try:
-        notes = read_notes(model)
-        inlined = inliner.inline_local_functions(model) if model.functions else model
-        graph = _Importer(inlined, notes).graph()
-        if notes:
-            graph = dataclasses.replace(graph, scaling=notes.scaling())
-            notes.interface.check(graph)
-            return graph, notes.interface
+        with np.errstate(all="ignore"):
+            file = Outline(model)
+            limits = _INPUT_LIMITS if _has_integer_input(file) else _INPUT_LIMITS[:1]
+            *earlier, last = [("float32", 2**53), *(("float64", limit) for limit in limits)]
+            for float_type, limit in earlier:
+                try:
+                    return _Importer(file, float_type, limit).result()
+                except InexactError:
+                    continue
+            return _Importer(file, *last).result()
     except (ModelError, MemoryError):
         raise
     except Exception as error:
         raise ModelError(f"it is not a valid ONNX model ({_first_line(error)})") from error
-    outputs = graph.sizes[-1]
-    is_scores = outputs[0] == math.prod(outputs) > 1
-    task, labels = ("classification", tuple(range(outputs[0]))) if is_scores else ("regression", ())
-    return graph, Interface(task, labels, is_imported=True)
 
 
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0][:200].rstrip(".")
 
 
-class _Importer:
-    def __init__(self, model: onnx.ModelProto, notes: Notes | None) -> None:
-        require(len(model.graph.node) <= MOST_ONNX_NODES, f"it has over {MOST_ONNX_NODES:,} nodes")
-        opsets = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
-        require(opsets and opsets[0] >= 7, "it must use ONNX opset 7 or later")
-        self._opset = min(opsets[0], onnx.defs.onnx_opset_version())
-        self._items: dict[str, Item | Refused] = {
-            tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer
-        }
-        self._seen: dict[Any, list[Item | Refused]] = {}
-        inputs = [each for each in model.graph.input if each.name not in self._items]
-        outputs = [
-            each
-            for each in model.graph.output
-            if each.type.tensor_type.elem_type not in _LABEL_TYPES
-        ]
-        self._nodes = list(model.graph.node)
-        if notes and notes.start:
-            # What comes before that tensor is the encoding, which the notes give as data.
-            inputs = [
-                onnx.helper.make_tensor_value_info(
-                    notes.start, onnx.TensorProto.FLOAT, [None, *notes.size]
-                )
-            ]
-            self._nodes = self._nodes[
-                [node.output[0] for node in self._nodes].index(notes.start) + 1 :
-            ]
-        for role, names in ("inputs", inputs), ("outputs", outputs):
-            listed = ", ".join(each.name for each in names) or "none"
-            require(len(names) == 1, f"it has {len(names)} {role} ({listed}), and xornet takes one")
-        self._output = outputs[0].name
-        axes = inputs[0].type.tensor_type.shape.dim
-        self._size: Size = tuple(axis.dim_value for axis in axes[1:])
-        require(
-            min(self._size, default=0) > 0,
-            "its input needs a batch axis, and fixed sizes for the others",
-        )
-        self._batch = axes[0].dim_value if axes[0].dim_value > 0 else _ANY_BATCH
-        self._items[inputs[0].name] = Tensor.of(Value(check_size(self._size)))
+def _has_integer_input(file: Outline) -> bool:
+    return file.element in DTYPES and DTYPES[file.element].kind != "f"
 
-    def graph(self) -> Graph:
-        for node in self._nodes:
-            inputs = [self._item(name) if name else None for name in node.input]
-            # Equal nodes share their results, so that a term cancels against its copy.
-            key = (
-                node.op_type,
-                len(node.output),
-                *map(_identity, inputs),
-                *(a.SerializeToString() for a in node.attribute),
-            )
-            if key not in self._seen:
-                self._seen[key] = self._results(node, inputs)
-            unsupported = Refused(f"{_title(node)}: only its first output is supported")
-            for index, name in enumerate(node.output):
-                self._items[name] = (
-                    self._seen[key][index] if index < len(self._seen[key]) else unsupported
-                )
-        output = self._item(self._output)
-        if isinstance(output, Refused | np.ndarray):
-            raise ModelError(
-                output.reason if isinstance(output, Refused) else "its output is a constant"
-            )
-        return to_graph(self._size, (output.tensor if isinstance(output, Step) else output).plain)
+
+class _Importer:
+    """One attempt at a file: what each name stands for, as its nodes are taken in turn."""
+
+    def __init__(self, file: Outline, float_type: str, limit: int) -> None:
+        self._file = file
+        self._origin = Value(check_size(file.size or (1,)), float_type)
+        self._input_range = None
+        if _has_integer_input(file):
+            low, high = range_of(DTYPES[file.element])
+            self._input_range = max(low, -limit), min(high, limit)
+        tensor = Tensor(self._origin, tuple(range(len(file.size))), file.element, self._input_range)
+        self._context = Context(tensor, file.batch, file.uses)
+        self._scaling: WideInput | None = None
+        self._items: dict[str, Item | Refused] = {**file.constants, file.input: self._start(tensor)}
+        self._seen: dict[Any, list[Item | Refused]] = {}
+
+    def _start(self, tensor: Tensor) -> Item:
+        if tensor.bounds:
+            is_wide = not is_exact(tensor.bounds, self._origin.dtype)
+        else:
+            is_wide = tensor.element == TensorProto.DOUBLE and self._origin.dtype == "float32"
+        if is_wide:
+            return WideInput(tensor, np.zeros(()), np.ones(()))
+        return tensor.narrowed() if tensor.element in DTYPES else tensor
+
+    def result(self) -> tuple[Graph, Interface]:
+        file = self._file
+        for call in file.calls:
+            self._take(call)
+        name = self._main_output()
+        scores = self._tensor_of(name)
+        if (
+            scores.bounds
+            and self._origin.dtype == "float32"
+            and not is_exact(scores.bounds, "float32")
+        ):
+            raise InexactError("its integers are too large for float32")
+        scaling = file.notes.scaling() if file.notes and file.notes.start else self._input_scaling()
+        graph = to_graph(self._origin, scores.plain)
+        graph = dataclasses.replace(graph, scaling=scaling, output_offset=file.output_offset)
+        if file.notes:
+            file.notes.interface.check(graph)
+            return graph, file.notes.interface
+        others = {
+            each: self._item(each)
+            for each in self._file.outputs
+            if each != name or isinstance(self._item(each), Labelled)
+        }
+        interface = find_interface(graph, scores, others)
+        return graph, dataclasses.replace(interface, input_range=self._input_range)
+
+    def _main_output(self) -> str:
+        """Beside an output of reals, the others are taken for labels."""
+        reals = [
+            name
+            for name, element in self._file.outputs.items()
+            if element in (*_REAL_TYPES, TensorProto.UNDEFINED)
+            and not isinstance(self._item(name), Choice)
+        ]
+        names = reals or list(self._file.outputs)
+        require_one("outputs", names)
+        return names[0]
+
+    def _tensor_of(self, name: str) -> Tensor:
+        item = self._item(name)
+        if isinstance(item, Refused):
+            raise item.error
+        if isinstance(item, WideInput):
+            raise InexactError("its output is wider than float32")
+        require(not isinstance(item, Choice), "its one output is ArgMax's; xornet needs the scores")
+        if isinstance(item, Labelled):
+            return item.scores
+        if not isinstance(item, Tensor | Step):
+            raise ModelError("its output does not depend on its input")
+        return item.tensor if isinstance(item, Step) else item
+
+    def _take(self, call: Call) -> None:
+        node = call.node
+        inputs = [self._item(name) if name else None for name in node.input]
+        # Equal nodes share their results, so that a term cancels against its copy.
+        key = (
+            (node.domain, node.op_type, call.opset, *map(bool, node.output)),
+            *map(identity_of, inputs),
+            *(attribute.SerializeToString() for attribute in node.attribute),
+        )
+        if node.op_type in ("Reshape", "Squeeze"):
+            key += tuple(node.output[0] in names for names in self._file.uses)
+        if key not in self._seen:
+            self._seen[key] = self._results(call, inputs)
+        results = self._seen[key]
+        unsupported = Refused(ModelError(f"{_title(node)}: only its first output is supported"))
+        for index, name in enumerate(node.output):
+            self._items[name] = results[index] if index < len(results) else unsupported
 
     def _item(self, name: str) -> Item | Refused:
         require(name in self._items, f"the tensor {name!r} is used before it is made")
         return self._items[name]
 
-    def _results(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Item | Refused]:
-        refusal = next((item for item in inputs if isinstance(item, Refused)), None)
-        if refusal is None:
-            try:
-                results = _apply(Operation(node, inputs, self._opset, self._batch))
-                return list(results) if isinstance(results, list) else [results]
-            except MemoryError:
-                raise
-            except Exception as error:
-                refusal = Refused(f"{_title(node)}: {_first_line(error)}")
-        like = next((item for item in inputs if isinstance(item, Tensor | Step)), None)
-        if like and node.op_type in elementwise.ELEMENTWISE:
-            like = like.source if isinstance(like, Step) else like
-            return [Tensor(Value(like.value.size, refusal), like.axes)]
-        return [refusal] * len(node.output)
+    def _results(self, call: Call, inputs: list[Any]) -> list[Item | Refused]:
+        node = call.node
+        if refusal := next((item for item in inputs if isinstance(item, Refused)), None):
+            return [refusal] * len(node.output)
+        op = Operation(node, inputs, call.opset, self._context)
+        try:
+            return [self._in_graph(result) for result in apply(op)]
+        except MemoryError:
+            raise
+        except Exception as error:
+            kind = InexactError if isinstance(error, InexactError) else ModelError
+            refusal = Refused(kind(f"{_title(node)}: {_first_line(error)}"))
+        return [_stand_in(op, refusal)] * len(node.output)
+
+    def _in_graph(self, result: Item) -> Item:
+        """A wide input that has become float32 is the graph's input, after its one scaling."""
+        if not isinstance(result, WideInput) or result.element != TensorProto.FLOAT:
+            return result
+        self._scaling = first = self._scaling or result
+        if np.any(first.offset != result.offset) or np.any(first.factor != result.factor):
+            raise InexactError("the input is scaled in two ways")
+        return dataclasses.replace(result.tensor, bounds=None)
+
+    def _input_scaling(self) -> Scaling | None:
+        wide = self._scaling
+        if not wide or (not wide.offset.any() and (wide.factor == 1).all()):
+            return None
+        rows = (np.broadcast_to(each, wide.size).flatten() for each in (wide.offset, wide.factor))
+        return Scaling(*map(compacted, rows))
+
+
+def _stand_in(op: Operation, refusal: Refused) -> Tensor | Refused:
+    """An elementwise function of reals may yet cancel in a straight-through sum, so it gets a shape."""
+    tensors = [item for item in op.inputs if isinstance(item, Tensor)]
+    if op.kind not in ELEMENTWISE or not tensors or (like := tensors[0]).bounds:
+        return refusal
+    try:
+        if (op.size, op.element) != (like.size, like.element):
+            return refusal
+    except Exception:
+        return refusal
+    sources = tuple(tensor.value for tensor in tensors)
+    return dataclasses.replace(
+        like, value=Value(like.value.size, like.value.dtype, refusal, sources)
+    )
 
 
 def _title(node: onnx.NodeProto) -> str:
     return f"{node.op_type} (node {(node.name or ''.join(node.output[:1]))!r})"
-
-
-def _identity(item: object) -> object:
-    if isinstance(item, np.ndarray):
-        return (item.dtype, item.shape, item.tobytes()) if item.size <= 4096 else id(item)
-    return item
-
-
-def _apply(op: Operation) -> Item | list[Item]:
-    is_known = op.node.domain in ("", "ai.onnx") or op.kind in _QONNX
-    require(is_known, f"xornet does not support the operators of {op.node.domain}")
-    if (
-        op.kind == "CastLike"
-        and isinstance(op.inputs[0], np.ndarray)
-        and isinstance(op.inputs[1], Tensor | Step)
-    ):
-        return op.constant(0).astype(
-            op.inputs[1].cases[0].dtype if isinstance(op.inputs[1], Step) else np.float32
-        )
-    if not any(isinstance(item, Tensor | Step) for item in op.inputs):
-        arrays: Any = op.inputs
-        spread = shapes.spread_constant(op)
-        return list(elementwise.on_constants(op, arrays)) if spread is None else spread
-    if step := elementwise.on_steps(op):
-        return step
-    require(op.kind in _HANDLERS, "xornet does not support this operator")
-    return _HANDLERS[op.kind](op)

@@ -1,7 +1,8 @@
 """What xornet adds to the metadata of its own ONNX files, so that they import as the same model."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -36,6 +37,10 @@ def write_notes(model: onnx.ModelProto, notes: Notes) -> None:
     model.metadata_props.add(key=_KEY, value=json.dumps(_codec().encode(notes, _KEY)))
 
 
-def read_notes(model: onnx.ModelProto) -> Notes | None:
+def read_notes(model: onnx.ModelProto, tensors: Collection[str]) -> Notes | None:
+    """Other tools keep the notes but rename the tensors. The nodes there are then taken as written."""
     texts = [entry.value for entry in model.metadata_props if entry.key == _KEY]
-    return _codec().decode(json.loads(texts[0]), Notes, _KEY) if texts else None
+    if not texts:
+        return None
+    notes: Notes = _codec().decode(json.loads(texts[0]), Notes, _KEY)
+    return notes if notes.start in tensors else replace(notes, start="")

@@ -1,93 +1,94 @@
-"""ONNX operators that read shapes, or move values about."""
+"""ONNX operators that move values about.
+
+Any move within a row can be made by picking elements. The usual ones have layers that are faster.
+"""
 
 import math
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
-from onnx import numpy_helper
 
-from xornet.graph.layers import Affine, Array, Size, Softmax, require
-from xornet.graph.spatial import AveragePool, Window
-from xornet.graph.structure import Concat, Slice, Take
-from xornet.onnx.operation import Handler, Item, Operation
-from xornet.onnx.products import padded
-from xornet.onnx.steps import Step
+from xornet.graph.graph import check_size
+from xornet.graph.layers import Size, require
+from xornet.graph.spatial import MaxPool, Window
+from xornet.graph.structure import Concat, Slice
+from xornet.onnx.items import Item, Lengths
+from xornet.onnx.lengths import target_shape
+from xornet.onnx.operation import Handler, Operation
+from xornet.onnx.products import as_image, padded
 from xornet.onnx.tensors import Tensor
 
-
-def _shape(op: Operation) -> Array:
-    item = op.inputs[0]
-    assert isinstance(item, Tensor | Step)
-    return np.array([op.batch, *item.size], np.int64)[
-        op.option("start", default=0) : op.option("end")
-    ]
-
-
-def spread_constant(op: Operation) -> Array | None:
-    """`Expand` or `ConstantOfShape` up to a tensor's shape. Broadcasting does that later, for free."""
-    if op.kind not in ("Expand", "ConstantOfShape"):
-        return None
-    wanted = op.integers("shape", len(op.inputs) - 1)
-    if wanted[:1] != (op.batch,):
-        return None
-    if op.kind == "Expand":
-        values = op.constant(0)
-    else:
-        fill = op.option("value")
-        values = numpy_helper.to_array(fill) if fill else np.zeros(1, np.float32)
-    shape = np.broadcast_shapes(values.shape, (1, *wanted[1:]))
-    return np.broadcast_to(values, shape)
+_MIXES_ROWS = "it mixes the rows of the batch"
 
 
 def _expand(op: Operation) -> Tensor:
-    """Left to the broadcasting of the operator that follows."""
-    require(len(op.integers("shape", 1)) <= len(op.tensor().size) + 1, "it adds axes")
-    return op.tensor()
+    tensor, shape = op.tensor(), target_shape(op, 1)
+    rank = len(tensor.size)
+    require(len(shape) <= rank + 1, "it broadcasts the batch along another axis")
+    if len(shape) > rank:
+        require(shape[0] in (1, op.context.batch), "it repeats the rows of the batch")
+        shape = shape[1:]
+    require(None not in shape, "it broadcasts the batch along another axis")
+    return tensor.expanded(tuple(length or 0 for length in shape))
 
 
-def _reshaped(op: Operation, shape: Size) -> Tensor:
-    tensor = op.tensor()
-    require(shape[:1] == (op.batch,), "it mixes the rows of the batch")
-    size = shape[1:] or (1,)
-    return tensor if size == tensor.size else Tensor.of(tensor.plain.reshaped(size))
+def _tile(op: Operation) -> Tensor:
+    tensor, (rows, *repeats) = op.tensor(), op.integers("repeats", 1)
+    require(rows == 1, "it repeats the rows of the batch")
+    check_size((*(n * times for n, times in zip(tensor.size, repeats, strict=True)), 1))
+    return tensor.picked(np.tile(tensor.numbers, repeats))
 
 
 def _reshape(op: Operation) -> Tensor:
-    old = (op.batch, *op.tensor().size)
-    new = [old[at] if length == 0 else length for at, length in enumerate(op.integers("shape", 1))]
-    # Exporters that traced one row write a batch of 1.
-    new[0] = (
-        op.batch if new[0] == 1 and (-1 in new or math.prod(new) == math.prod(old[1:])) else new[0]
-    )
-    return _reshaped(
-        op, tuple(math.prod(old) // -math.prod(new) if length == -1 else length for length in new)
-    )
+    tensor, batch, uses = op.tensor(), op.context.batch, op.context.uses
+    shape = target_shape(op, 1)
+    require(shape, _MIXES_ROWS)
+    if not op.option("allowzero"):
+        old = (batch, *tensor.size)
+        shape = tuple(old[at] if length == 0 else length for at, length in enumerate(shape))
+    rows, given, values = shape[0], [length or 0 for length in shape[1:]], math.prod(tensor.size)
+    size = tuple(values // -math.prod(given) if length == -1 else length for length in given)
+    if shape == (-1, 1) and batch is None and op.node.output[0] not in uses.read:
+        # skl2onnx ends a regressor so, whatever its outputs: each row's follow those of the last.
+        return tensor.reshaped((values,))
+    require(math.prod(size) == values, _MIXES_ROWS)
+    if -1 in given and rows != batch:
+        # An exporter that traced one row may write [1, −1]. The product after it allows only that.
+        is_pinned = len(shape) == 2 and op.node.output[0] not in uses.free_in_width
+        require(batch is None and is_pinned, _MIXES_ROWS)
+    return tensor.reshaped(size)
 
 
 def _flatten(op: Operation) -> Tensor:
-    old = (op.batch, *op.tensor().size)
-    axis = op.option("axis", default=1)
-    return _reshaped(op, (math.prod(old[:axis]), math.prod(old[axis:])))
+    tensor, axis = op.tensor(), op.option("axis", default=1)
+    shape = (op.context.batch or 0, *tensor.size)
+    require(math.prod(shape[:axis][1:]) == 1 and (shape[:axis] or shape[0] == 1), _MIXES_ROWS)
+    return tensor.reshaped((math.prod(tensor.size),))
 
 
 def _squeeze(op: Operation) -> Tensor:
     size = op.tensor().size
-    axes = {op.axis(axis, len(size)) for axis in op.integers("axes", 1)}
-    return _reshaped(
-        op, (op.batch, *(n for at, n in enumerate(size) if (at not in axes if axes else n > 1)))
-    )
+    if op.option("axes", 1) is not None:
+        axes = {op.axis(axis, len(size)) for axis in op.integers("axes", 1)}
+        require(axes, "runtimes disagree on an empty list of axes")
+        return op.tensor().reshaped(tuple(n for at, n in enumerate(size) if at not in axes))
+    # A batch of 1 loses its axis here. It can stay if that changes nothing further on.
+    is_harmless = op.node.output[0] not in op.context.uses.bound_to_rank
+    require(op.context.batch != 1 or is_harmless, "it removes the batch axis")
+    return op.tensor().reshaped(tuple(length for length in size if length > 1))
 
 
 def _unsqueeze(op: Operation) -> Tensor:
     size, axes = list(op.tensor().size), op.integers("axes", 1)
     for axis in sorted([op.axis(axis, len(size) + len(axes)) for axis in axes]):
         size.insert(axis, 1)
-    return _reshaped(op, (op.batch, *size))
+    return op.tensor().reshaped(tuple(size))
 
 
 def _transpose(op: Operation) -> Tensor:
-    tensor, order = op.tensor(), op.integers("perm")
+    tensor = op.tensor()
+    order = op.integers("perm", None, range(len(tensor.axes), -1, -1))
     require(
         order[:1] == (0,) and sorted(order) == list(range(len(tensor.axes) + 1)),
         "it moves the batch axis",
@@ -95,114 +96,122 @@ def _transpose(op: Operation) -> Tensor:
     return replace(tensor, axes=tuple(tensor.axes[axis - 1] for axis in order[1:]))
 
 
-def _on_axis(op: Operation, default: int) -> Tensor:
-    return op.tensor().with_channels_on(
-        op.axis(op.option("axis", default=default), len(op.tensor().size))
-    )
-
-
 def _concat(op: Operation) -> Tensor:
-    first = _on_axis(op, 1)
-    others = [op.tensor(index).laid_out(first.axes).value for index in range(1, len(op.inputs))]
+    axis, pieces = op.axis(op.option("axis"), op.rank), []
+    for index, item in enumerate(op.inputs):
+        if not isinstance(item, np.ndarray | Lengths):
+            pieces.append(op.tensor(index))
+        elif op.constant(index).size:
+            pieces.append(op.constant_tensor(op.row_of(index, op.rank)))
+    return _joined(pieces, axis)
+
+
+def _joined(pieces: list[Tensor], axis: int) -> Tensor:
+    first = pieces[0].with_channels_on(axis)
+    others = [piece.laid_out(first.axes).value for piece in pieces[1:]]
     return replace(first, value=first.value.then(Concat(), *others))
 
 
 def _split(op: Operation) -> list[Item]:
-    tensor, parts = _on_axis(op, 0), len(op.node.output)
-    channels = tensor.value.size[0]
-    ends = accumulate(op.integers("split", 1) or [-(-channels // parts)] * parts, initial=0)
-    return [tensor.then(Slice(start, min(stop, channels))) for start, stop in pairwise(ends)]
+    tensor, parts = op.tensor(), len(op.node.output)
+    axis = op.axis(op.option("axis", default=0), len(tensor.size))
+    length = tensor.size[axis]
+    ends = accumulate(op.integers("split", 1) or [-(-length // parts)] * parts, initial=0)
+    return [_sliced(tensor, axis, range(length)[start:stop]) for start, stop in pairwise(ends)]
+
+
+def _sliced(tensor: Tensor, axis: int, kept: range) -> Tensor:
+    length = tensor.size[axis]
+    require(kept, "its result is empty")
+    if kept == range(length):
+        return tensor
+    if len(kept) == 1 or kept.step == 1:
+        return tensor.with_channels_on(axis).then(Slice(kept[0], kept[-1] + 1))
+    if len(tensor.size) == 3 and tensor.axes[axis] and kept == range(0, length, abs(kept.step)):
+        stride = tuple(kept.step if tensor.axes[axis] == side else 1 for side in (1, 2))
+        return tensor.then(MaxPool(Window((1, 1), stride)))
+    return tensor.picked(tensor.numbers.take(kept, axis))
 
 
 def _slice(op: Operation) -> Tensor:
     tensor, starts = op.tensor(), op.integers("starts", 1)
     axes = op.integers("axes", 3, range(len(starts)))
     steps = op.integers("steps", 4, [1] * len(starts))
-    for axis, *cut in zip(axes, starts, op.integers("ends", 2), steps, strict=True):
-        length = (op.batch, *tensor.size)[axis]
-        if (picked := range(length)[slice(*cut)]) == range(length):
-            continue
-        axis = op.axis(axis, len(tensor.size))
-        require(picked.step > 0, "it reverses an axis")
-        if picked.step == 1 or picked.start or picked.stop < length:
-            tensor = tensor.with_channels_on(axis).then(Slice(picked.start, picked.stop))
-        if picked.step > 1:
-            require(len(tensor.size) == 3, "it takes steps through something other than an image")
-            tensor = tensor if tensor.axes[axis] else tensor.with_channels_on(0 if axis else 1)
-            stride = tuple(picked.step if tensor.axes[axis] == side else 1 for side in (1, 2))
-            tensor = tensor.then(AveragePool(Window((1, 1), stride)))
+    for axis, start, stop, step in zip(axes, starts, op.integers("ends", 2), steps, strict=True):
+        # An open batch is taken to be as long as any can be.
+        length = (op.context.batch or 2**31 - 1, *tensor.size)[axis]
+        # Going backwards, ONNX moves a start before the axis to its first element. Python does not.
+        kept = range(length)[max(start, -length) : stop : step]
+        is_batch = axis % (len(tensor.size) + 1) == 0
+        if kept != range(length) or (is_batch and op.context.batch is None and start):
+            tensor = _sliced(tensor, op.axis(axis, len(tensor.size)), kept)
     return tensor
 
 
-def _gather(op: Operation) -> Tensor:
-    tensor, indices = op.tensor(), op.constant(1)
-    require(len(tensor.size) == indices.ndim == 1, "it must pick entries of a vector")
-    op.axis(op.option("axis", default=0), 1)
-    return tensor.then(
-        Take(np.where(indices < 0, indices + tensor.size[0], indices).astype(np.int32))
-    )
+def gathered(op: Operation, axis: int, indices: np.ndarray) -> Tensor:
+    tensor = op.tensor()
+    axis = op.axis(axis, len(tensor.size))
+    size = (*tensor.size[:axis], *indices.shape, *tensor.size[axis + 1 :])
+    check_size(size or (1,))
+    if indices.size == 1:
+        at = range(tensor.size[axis])[indices.item()]
+        return _sliced(tensor, axis, range(at, at + 1)).reshaped(size)
+    return tensor.picked(tensor.numbers.take(indices, axis))
 
 
 def _pad(op: Operation) -> Tensor:
-    tensor = op.tensor()
-    pads = op.integers("pads", 1)
-    mode = op.option("mode", default="constant")
-    rank = len(tensor.size)
-    fill = float(np.ravel(op.option("value", 2, 0.0))[0])
+    tensor, pads = op.tensor(), op.integers("pads", 1)
+    rank, mode = len(tensor.size), op.option("mode", default="constant")
     axes = op.integers("axes", 3, range(rank + 1))
-    pairs = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
-    amounts = {
-        op.axis(axis, rank): (before, after) for axis, before, after in pairs if before or after
-    }
-    if not amounts:
+    amounts = [(0, 0)] * rank
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if before or after:
+            amounts[op.axis(axis, rank)] = before, after
+    require(mode in ("constant", "edge", "reflect", "wrap"), f"its mode {mode[:20]!r} is not known")
+    require(mode == "constant" or min(pads, default=0) >= 0, f"it both cuts and pads by {mode}")
+    for axis, (before, after) in enumerate(amounts):
+        length = tensor.size[axis]
+        tensor = _sliced(tensor, axis, range(max(-before, 0), length + min(after, 0)))
+        amounts[axis] = max(before, 0), max(after, 0)
+    if not np.any(amounts):
         return tensor
-    require(mode == "constant", f"its mode is {mode}, and only constant is supported")
-    require(min(pads) >= 0 and rank in (2, 3), "it must add to the sides of an image")
-    if len(amounts) == 2 and rank == 3:
-        (unpadded,) = {0, 1, 2} - amounts.keys()
-        tensor = tensor.with_channels_on(unpadded)
-    by_axis = [amounts.get(tensor.axes.index(axis), (0, 0)) for axis in range(rank)]
-    value, ((top, bottom), (left, right)) = tensor.value, [(0, 0), *by_axis[1:]][-2:]
+    check_size(tuple(n + sum(pair) for n, pair in zip(tensor.size, amounts, strict=True)))
+    if mode != "constant":
+        return tensor.picked(np.pad(tensor.numbers, amounts, mode))
+    fill = float(np.ravel(op.option("value", 2, 0.0))[0])
+    if rank in (2, 3) and abs(fill) < 1e38:
+        return _padded_image(op, tensor, amounts, fill)
+    return tensor.picked(np.pad(tensor.numbers, amounts, constant_values=-1), fill)
+
+
+def _padded_image(
+    op: Operation, tensor: Tensor, amounts: list[tuple[int, int]], fill: float
+) -> Tensor:
+    unpadded = [axis for axis, pair in enumerate(amounts) if not any(pair)]
+    if len(tensor.size) == 3 and len(unpadded) == 1:
+        tensor = tensor.with_channels_on(unpadded[0])
+    channel_axis = tensor.axes.index(0)
+    sides = [amounts[tensor.axes.index(side)] for side in range(1, len(tensor.size))]
+    (top, bottom), (left, right) = [(0, 0), *sides][-2:]
     if top or bottom or left or right:
-        image = padded(
-            value.reshaped((value.size[0], *(1, *value.size[1:])[-2:])),
-            (top, left, bottom, right),
-            fill,
-        )
-        value = image.reshaped(image.size if rank == 3 else image.size[::2])
-    if any(by_axis[0]):
-        channels = value.size[0]
-        filled = value.then(
-            Affine(np.zeros(channels, np.float32), np.full(channels, fill, np.float32))
-        )
-        require(max(by_axis[0]) <= 64 * channels, "it adds too many channels")
-        before, after = (
-            [
-                filled.then(Slice(0, min(count - done, channels)))
-                for done in range(0, count, channels)
-            ]
-            for count in by_axis[0]
-        )
-        pieces = [*before, value, *after]
-        value = pieces[0].then(Concat(), *pieces[1:])
-    return replace(tensor, value=value)
+        image = padded(as_image(tensor.value), (top, left, bottom, right), fill)
+        size = image.size if len(tensor.size) == 3 else image.size[::2]
+        tensor = replace(tensor, value=image.reshaped(size))
 
+    def filler(channels: int) -> list[Tensor]:
+        size: Size = (*tensor.size[:channel_axis], channels, *tensor.size[channel_axis + 1 :])
+        return [op.constant_tensor(np.full(size, fill))] if channels else []
 
-def _softmax(op: Operation) -> Tensor:
-    layer, tensor = Softmax(log=op.kind == "LogSoftmax"), op.tensor()
-    axis = op.axis(op.option("axis", default=-1 if op.opset >= 13 else 1), len(tensor.size))
-    if op.opset >= 13 or axis == len(tensor.size) - 1:
-        return tensor.with_channels_on(axis).then(layer)
-    # Before opset 13 it took all the axes from this one on together.
-    rows = Tensor.of(
-        tensor.plain.reshaped((math.prod(tensor.size[:axis]), math.prod(tensor.size[axis:])))
-    )
-    return Tensor.of(rows.with_channels_on(1).then(layer).plain.reshaped(tensor.size))
+    before, after = amounts[channel_axis]
+    if not before and not after:
+        return tensor
+    pieces = [*filler(before), tensor, *filler(after)]
+    return _joined([piece.laid_out(tensor.axes) for piece in pieces], channel_axis)
 
 
 HANDLERS: dict[str, Handler] = {
-    "Shape": _shape,
     "Expand": _expand,
+    "Tile": _tile,
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": _squeeze,
@@ -212,6 +221,5 @@ HANDLERS: dict[str, Handler] = {
     "Split": _split,
     "Slice": _slice,
     "Pad": _pad,
-    "Gather": _gather,
-    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    "Gather": lambda op: gathered(op, op.option("axis", default=0), op.constant(1)),
 }

@@ -1,55 +1,98 @@
 """Sign, however it is spelled.
 
 A comparison or a sign gives a tensor that depends only on whether its source is below, at or above
-zero. Any elementwise operator on such tensors can be worked out on those three cases alone.
+a constant. Any elementwise operator on such tensors can be worked out on those three cases alone.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
+from onnx import helper
 
-from xornet.graph.layers import Activation, Affine, Array, Threshold
+from xornet.graph.layers import Activation, Affine, Array, Size, Threshold
 from xornet.graph.spatial import MaxPool
 from xornet.graph.structure import Rearrangement
-from xornet.onnx.tensors import Tensor, Value
-
-_ABOVE_ZERO = np.finfo(np.float32).smallest_subnormal
+from xornet.onnx.tensors import Tensor
+from xornet.onnx.values import InexactError, Value
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
     source: Tensor
-    cases: tuple[Array, ...]
-    """The tensor's value where `source` is below, at and above zero."""
+    pivot: Array
+    cases: Array
+    """Along its first axis: the tensor's value where `source` is below, at and above `pivot`."""
+
+    @classmethod
+    def of(cls, source: Tensor, cases: Any, dtype: Any, pivot: Any = 0) -> Step:
+        pivot, cases = np.asarray(pivot), np.array(np.broadcast_arrays(*cases), dtype)
+        return cls(source.expanded(np.broadcast_shapes(pivot.shape, cases.shape[1:])), pivot, cases)
 
     @property
-    def size(self) -> tuple[int, ...]:
+    def size(self) -> Size:
         return self.source.size
+
+    @property
+    def element(self) -> int:
+        return helper.np_dtype_to_tensor_dtype(self.cases.dtype)
+
+    def has_question_of(self, other: Step) -> bool:
+        return self.source == other.source and bool(np.all(self.pivot == other.pivot))
 
     @cached_property
     def tensor(self) -> Tensor:
-        below, at, above = (case.astype(np.float64) for case in np.broadcast_arrays(*self.cases))
-        middle, half = (above + below) / 2, (above - below) / 2
-        if ((at == above) | (at == below)).all():
-            level = np.where(at == above, 0, _ABOVE_ZERO)
-            return self.source.per_channel(_threshold, level, half < 0).affine(np.abs(half), middle)
-        signum = self.source.then(Activation("signum"))
-        if (at == middle).all():
-            return signum.affine(half, middle)
-        return signum.affine(half).plus(signum.then(Activation("abs")).affine(middle - at, at))
+        cases = self.cases.astype(self.source.value.dtype)
+        is_whole = self.cases.dtype.kind != "f"
+        if not np.array_equal(cases.astype(self.cases.dtype), self.cases, not is_whole):
+            raise InexactError(f"its values of type {self.cases.dtype} cannot be held exactly")
+        tensor = self._computed(*cases)
+        bounds = (int(self.cases.min()), int(self.cases.max())) if is_whole else None
+        return Tensor(replace(tensor.value, is_step=True), tensor.axes, self.element, bounds)
+
+    def _computed(self, below: Array, at: Array, above: Array) -> Tensor:
+        pivot = self.pivot.astype(below.dtype)
+        if np.all((at == above) | (at == below)):
+            # x > p is the opposite of −x ≥ −p.
+            side = np.where(at == above, 1, -1)
+            other = np.where(at == above, below, above)
+            return either(self.source.affine(side), side * pivot, at, other)
+        source, mirrored = self.source, self.source.affine(-1)
+        if np.isfinite(pivot).all() and (scale_and_shift := _line_through(below, above, at)):
+            return source.affine(1, -pivot).activated("signum").affine(*scale_and_shift)
+        sides = either(source, pivot, 1, 0).plus(either(mirrored, -pivot, 1, 0))
+        parts = [either(source, pivot, 0, below), either(sides, 2, at, 0), either(mirrored, -pivot, 0, above)]
+        needed = [part for part, case in zip(parts, (below, at, above), strict=True) if case.any()]
+        return reduce(Tensor.plus, needed)
+
+
+def either(source: Tensor, level: Any, at_or_above: Any, below: Any) -> Tensor:
+    """Exactly one of two constants, by whether `source` reaches `level`."""
+    dtype = source.value.dtype
+    first, second = np.asarray(at_or_above, dtype), np.asarray(below, dtype)
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    signs = source.per_channel(_threshold, level, first < second)
+    if scale_and_shift := _line_through(low, high):
+        return signs.affine(*scale_and_shift)
+    if np.isfinite(low).all() and np.isfinite(high).all():
+        return signs.affine(np.maximum(np.abs(low), np.abs(high))).clipped(low, high)
+    return signs.divided(0).clipped(low, high)
 
 
 def _threshold(level: Array, flip: Array) -> Threshold:
     return Threshold(level, flip != 0)
 
 
-def sign_of(
-    source: Tensor, below: object, at: object, above: object, *, dtype: type = np.float32
-) -> Step:
-    return Step(source, tuple(np.array(case, dtype) for case in (below, at, above)))
+def _line_through(low: Array, high: Array, middle: Array | None = None) -> tuple[Array, ...]:
+    """The scale and shift that take −1, +1 and 0 to exactly these values; nothing if none do."""
+    scale, shift = high / 2 - low / 2, high / 2 + low / 2
+    is_exact = (shift - scale == low) & (shift + scale == high)
+    if middle is not None:
+        is_exact = is_exact & (shift == middle)
+    return (scale, shift) if is_exact.all() else ()
 
 
 def without_gain(value: Value) -> tuple[Value, float]:
@@ -59,11 +102,13 @@ def without_gain(value: Value) -> tuple[Value, float]:
         path.append(scaled)
         (scaled,) = scaled.inputs
     layer = scaled.layer
-    if not isinstance(layer, Affine) or not isinstance(scaled.inputs[0].layer, Threshold):
-        return value, 1.0
-    if layer.shift.any() or (layer.scale != layer.scale[0]).any() or layer.scale[0] <= 0:
+    if not isinstance(layer, Affine):
         return value, 1.0
     (signs,) = scaled.inputs
+    is_signum = isinstance(signs.layer, Activation) and signs.layer.name == "signum"
+    is_gain = not layer.shift.any() and layer.scale[0] > 0 and (layer.scale == layer.scale[0]).all()
+    if not (is_gain and (is_signum or isinstance(signs.layer, Threshold))):
+        return value, 1.0
     for step in reversed(path):
         signs = replace(step, inputs=(signs,))
     return signs, float(layer.scale[0])

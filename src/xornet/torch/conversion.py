@@ -106,7 +106,7 @@ def _check(model: Model, module: torch.nn.Module, x: Array) -> None:
         raise ModelError(
             f"The converted model differs from the module by {errors.max():.3g}, "
             f"in outputs of up to {scale:.3g}. "
-            "Its forward may branch on the data, draw random numbers, or take torch.sign of an exact 0."
+            "Its forward may branch on the data, or draw random numbers."
         )
 
 

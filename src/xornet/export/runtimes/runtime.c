@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-enum { xn_INPUTS = 1, xn_CELLS = 1 };
+enum { xn_INPUTS = 1, xn_CELLS = 1, xn_LONGEST = 1 };
+static const char *const xn_folds[] = {NULL}, *const xn_missing[] = {NULL};
 typedef double xn_input;
 
 
@@ -120,10 +121,10 @@ static inline void xn_float_layer(const float *in, const xn_layer *l, void *out,
 /* Real inputs and binary weights: a word holds one input's signs for 32 outputs. */
 static inline void xn_sign_layer(const float *in, const xn_layer *l, void *out, float *patch) {
     static const uint32_t bits[32] = {
-        1u << 0, 1u << 1, 1u << 2, 1u << 3, 1u << 4, 1u << 5, 1u << 6, 1u << 7,
-        1u << 8, 1u << 9, 1u << 10, 1u << 11, 1u << 12, 1u << 13, 1u << 14, 1u << 15,
-        1u << 16, 1u << 17, 1u << 18, 1u << 19, 1u << 20, 1u << 21, 1u << 22, 1u << 23,
-        1u << 24, 1u << 25, 1u << 26, 1u << 27, 1u << 28, 1u << 29, 1u << 30, 1u << 31};
+        0x1, 0x2, 0x4, 0x8, 0x10, 0x20, 0x40, 0x80,
+        0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000,
+        0x10000, 0x20000, 0x40000, 0x80000, 0x100000, 0x200000, 0x400000, 0x800000,
+        0x1000000, 0x2000000, 0x4000000, 0x8000000, 0x10000000, 0x20000000, 0x40000000, 0x80000000};
     const xn_window *w = l->window;
     const int32_t channels = w->channels / l->groups, outputs = l->outputs / l->groups;
     const int32_t terms = w->kernel_y * w->kernel_x * channels;
@@ -311,6 +312,26 @@ static inline void xn_multiply(const float *in, const float *other, int32_t rows
 }
 
 
+static inline void xn_keep_where(const float *in, const float *other, int32_t rows, int32_t channels,
+                                 int32_t row_step, int32_t channel_step, float *out) {
+    for (int32_t row = 0; row < rows; row++)
+        for (int32_t c = 0; c < channels; c++, in++) *out++ = other[row * row_step + c * channel_step] > 0 ? *in : 0;
+}
+
+
+static inline void xn_divide(const float *in, int32_t rows, int32_t channels, const float *divisors, float *out) {
+    for (int32_t row = 0; row < rows; row++)
+        for (int32_t c = 0; c < channels; c++) *out++ = *in++ / divisors[c];
+}
+
+
+static inline void xn_sign_or_zero(const float *in, int32_t rows, int32_t channels, const float *levels,
+                                   const float *ends, const float *signs, float *out) {
+    for (int32_t row = 0; row < rows; row++)
+        for (int32_t c = 0; c < channels; c++, in++) *out++ = *in >= ends[c] ? signs[c] : *in >= levels[c] ? 0 : -signs[c];
+}
+
+
 static inline void xn_affine(const float *in, int32_t rows, int32_t channels, const float *scales,
                              const float *shifts, float *out) {
     for (int32_t row = 0; row < rows; row++)
@@ -391,8 +412,24 @@ static inline void xn_apply_step(const float *in, int32_t count, float *out) {
 }
 
 
-static inline void xn_apply_signum(const float *in, int32_t count, float *out) {
-    for (int32_t i = 0; i < count; i++) out[i] = (float)((in[i] > 0) - (in[i] < 0));
+static inline void xn_apply_floor(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = floorf(in[i]);
+}
+
+
+static inline void xn_apply_float32(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = in[i];
+}
+
+
+static inline void xn_apply_float16(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) {
+        int exponent;
+        float step;
+        frexpf(fminf(fmaxf(fabsf(in[i]), 1.0f / 16384), 65536), &exponent);
+        step = ldexpf(1, exponent - 11);
+        out[i] = fabsf(in[i]) >= 65520 ? in[i] * INFINITY : rintf(in[i] / step) * step;
+    }
 }
 
 
@@ -407,7 +444,7 @@ static inline void xn_apply_round(const float *in, int32_t count, float *out) {
 
 
 static inline int xn_is_space(char c) {
-    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+    return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
 
@@ -454,16 +491,59 @@ static inline double xn_read_number(const char *cell) {
 }
 
 
-static inline int32_t xn_category(const char *cell, const char *const *categories, const char *const *missing) {
+/* The next letter of `*text` in lower case and in its usual form, with its length in bytes. */
+static inline const char *xn_next_letter(const char **text, char *ascii, size_t *length) {
+    for (const char *const *fold = xn_folds; *fold; fold += 2)
+        if (!strncmp(*text, fold[0], strlen(fold[0]))) {
+            *text += strlen(fold[0]), *length = strlen(fold[1]);
+            return fold[1];
+        }
+    *ascii = (char)xn_folded(*(*text)++, 1), *length = 1;
+    return ascii;
+}
+
+
+/* Leave a whole number without a plus, leading zeros, or a decimal mark that only zeros follow. */
+static inline void xn_trim_number(char *text) {
+    const char *digits = text + (*text == '+' || *text == '-'), *rest;
+    size_t count = strspn(digits, "0123456789");
+    rest = digits + count;
+    if (*rest == '.' || *rest == ',') rest += 1 + strspn(rest + 1, "0");
+    if (count < 1 || count > 15 || *rest) return;
+    while (count > 1 && *digits == '0') digits++, count--;
+    text += *text == '-' && *digits != '0';
+    memmove(text, digits, count);
+    text[count] = '\0';
+}
+
+
+/* A cell without letter case, spacing, a full stop, or zeros around a number. 0 if it is too long. */
+static inline int xn_loose(const char *cell, char *out) {
+    size_t used = 0, length;
+    while (*cell) {
+        char ascii;
+        const char *letter = xn_next_letter(&cell, &ascii, &length);
+        const int is_space = xn_is_space(*letter);
+        if (is_space && (!used || out[used - 1] == ' ')) continue;
+        if (used + length > xn_LONGEST) return 0;
+        memcpy(out + used, is_space ? " " : letter, is_space ? (length = 1) : length);
+        used += length;
+    }
+    used -= used && out[used - 1] == ' ';
+    used -= used > 1 && out[used - 1] == '.' && (out[used - 2] & 0x80 || (out[used - 2] >= 'a' && out[used - 2] <= 'z'));
+    out[used] = '\0';
+    xn_trim_number(out);
+    if (xn_find(out, xn_missing, 0) >= 0) *out = '\0';
+    return 1;
+}
+
+
+static inline int32_t xn_category(const char *cell, const char *const *categories) {
+    char wanted[xn_LONGEST + 1], known[xn_LONGEST + 1];
     int32_t code = xn_find(cell = cell ? cell : "", categories, 0);
-    double number;
-    if (code < 0) code = xn_find(xn_find(cell, missing, 1) >= 0 ? "" : cell, categories, 1);
-    if (code >= 0) return code;
-    number = xn_read_number(cell);
-    if (number != floor(number)) return -1;
-    /* A whole number may have gained or lost zeros. */
+    if (code >= 0 || !xn_loose(cell, wanted)) return code;
     for (code = 0; categories[code]; code++)
-        if (xn_read_number(categories[code]) == number) return code;
+        if (xn_loose(categories[code], known) && !strcmp(wanted, known)) return code;
     return -1;
 }
 

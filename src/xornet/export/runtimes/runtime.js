@@ -187,6 +187,11 @@ function scale_input(x, count, offsets, factors, period) {
 }
 
 
+function add_offsets(x, offsets) {
+  return offsets.map((offset, at) => x[at] + offset);
+}
+
+
 function transpose(x, rows, columns) {
   return x.map((_, at) => x[(at % rows) * columns + Math.floor(at / rows)]);
 }
@@ -218,6 +223,21 @@ function add(x, other, rows, channels, row_step, channel_step) {
 
 function multiply(x, other, rows, channels, row_step, channel_step) {
   return x.map((z, at) => z * other[Math.floor(at / channels) * row_step + (at % channels) * channel_step]);
+}
+
+
+function keep_where(x, other, rows, channels, row_step, channel_step) {
+  return x.map((z, at) => (other[Math.floor(at / channels) * row_step + (at % channels) * channel_step] > 0 ? z : 0));
+}
+
+
+function divide(x, rows, channels, divisors) {
+  return x.map((z, at) => z / divisors[at % channels]);
+}
+
+
+function sign_or_zero(x, rows, channels, levels, ends, signs) {
+  return x.map((z, at) => ((z >= levels[at % channels]) + (z >= ends[at % channels]) - 1) * signs[at % channels]);
 }
 
 
@@ -288,8 +308,20 @@ function apply_step(x) {
 }
 
 
-function apply_signum(x) {
-  return x.map((z) => Math.sign(z));
+function apply_floor(x) {
+  return x.map((z) => Math.floor(z));
+}
+
+
+function apply_float32(x) {
+  return x.slice();
+}
+
+
+function apply_float16(x) {
+  const steps = x.map((z) => 2 ** (Math.floor(Math.log2(Math.max(Math.abs(z), 2 ** -14))) - 10));
+  const counts = apply_round(x.map((z, at) => z / steps[at]));
+  return x.map((z, at) => (Math.abs(z) < 65520 ? counts[at] * steps[at] : z * Infinity));
 }
 
 

@@ -186,6 +186,10 @@ def scale_input(x, count, offsets, factors, period):
     )
 
 
+def add_offsets(x, offsets):
+    return [z + offset for z, offset in zip(x, offsets)]
+
+
 def transpose(x, rows, columns):
     return [x[row * columns + column] for column in range(columns) for row in range(rows)]
 
@@ -218,6 +222,24 @@ def multiply(x, other, rows, channels, row_step, channel_step):
         z * other[at // channels * row_step + at % channels * channel_step]
         for at, z in enumerate(x)
     ]
+
+
+def keep_where(x, other, rows, channels, row_step, channel_step):
+    return [
+        z if other[at // channels * row_step + at % channels * channel_step] > 0 else 0.0
+        for at, z in enumerate(x)
+    ]
+
+
+def divide(x, rows, channels, divisors):
+    """Rounded to float32, where a quotient often lands on a whole number that it just misses here."""
+    pairs = zip(x, itertools.cycle(divisors))
+    return array("f", [z / by if by else z * math.copysign(math.inf, by) for z, by in pairs])
+
+
+def sign_or_zero(x, rows, channels, levels, ends, signs):
+    triples = itertools.cycle(zip(levels, ends, signs))
+    return [((z >= level) + (z >= end) - 1) * sign for z, (level, end, sign) in zip(x, triples)]
 
 
 def affine(x, rows, channels, scales, shifts):
@@ -274,8 +296,20 @@ def apply_step(x, count):
     return [float(z >= 0) for z in x]
 
 
-def apply_signum(x, count):
-    return [float((z > 0) - (z < 0)) for z in x]
+def apply_floor(x, count):
+    return [z // 1 if math.isfinite(z) else z for z in x]
+
+
+def apply_float32(x, count):
+    return array("f", x)
+
+
+def apply_float16(x, count):
+    def narrowed(z):
+        step = 2.0 ** (math.frexp(max(abs(z), 2.0**-14))[1] - 11)
+        return round(z / step) * step if abs(z) < 65520 else z * math.inf
+
+    return [narrowed(z) for z in x]
 
 
 def apply_abs(x, count):
@@ -283,7 +317,7 @@ def apply_abs(x, count):
 
 
 def apply_round(x, count):
-    return [float(round(z)) for z in x]
+    return [round(z, 0) for z in x]
 
 
 def read_number(cell):

@@ -1,0 +1,77 @@
+"""A graph as exports compute it: in float32, on machines that may treat denormal numbers as 0."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from xornet.errors import SettingError
+from xornet.graph.folding import rewritten
+from xornet.graph.graph import Graph, Node, Scaling
+from xornet.graph.interface import Interface
+from xornet.graph.layers import Activation, Affine, Array, Divide, Layer, Threshold, is_above_zero
+from xornet.graph.structure import Reshape
+
+_FAR = 2**16
+"""A shift beyond this leaves a float32 sum too few digits for the part that varies."""
+
+
+def for_export(graph: Graph, interface: Interface) -> Graph:
+    if graph.dtype == "float64" and interface.is_imported:
+        graph = _with_first_steps_as_scaling(graph)
+        if any(_needs_float64(layer) for layer, _ in graph.nodes):
+            raise SettingError(
+                "This model needs float64 for its large numbers or integers, and exports compute "
+                "in float32. Save it as .safetensors, or use the file that it came from."
+            )
+    nodes = tuple(node._replace(layer=_narrowed(node.layer)) for node in graph.nodes)
+    return replace(graph, nodes=nodes, dtype="float32")
+
+
+def _with_first_steps_as_scaling(graph: Graph) -> Graph:
+    """Exports do compute an input's scaling in float64."""
+    inputs, pixels = math.prod(graph.input_size), math.prod(graph.input_size[1:])
+    offset, factor = graph.scaling.table(inputs) if graph.scaling else (0, 1)
+    replacements = {}
+    for value, (layer, _) in enumerate(graph.nodes, 1):
+        if graph.readers[value - 1] != [value]:
+            break
+        if isinstance(layer, Affine) and layer.scale.all():
+            factor = factor * layer.scale.repeat(pixels)
+            offset = offset - layer.shift.repeat(pixels) / factor
+        elif isinstance(layer, Divide) and layer.divisor.all():
+            factor = factor / layer.divisor.repeat(pixels)
+        else:
+            break
+        replacements[value] = [Node(Reshape(graph.input_size), (value - 1,))]
+    if not replacements:
+        return graph
+    scaling = Scaling(offset + np.zeros(inputs), factor + np.zeros(inputs))
+    return replace(rewritten(graph, replacements), scaling=scaling)
+
+
+def _needs_float64(layer: Layer) -> bool:
+    if isinstance(layer, Activation):
+        return layer.name == "floor"
+    arrays = layer.arrays()
+    for name in "shift", "bias", "level":
+        values = arrays.get(name)
+        if isinstance(values, np.ndarray) and (np.abs(values[np.isfinite(values)]) > _FAR).any():
+            return True
+    return False
+
+
+def _narrowed(layer: Layer) -> Layer:
+    arrays = {}
+    for name, values in layer.arrays().items():
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                arrays[name] = values.astype(np.float32, copy=False)
+            if isinstance(layer, Threshold):
+                arrays[name] = _without_denormals(arrays[name], is_above_zero(values))
+    return replace(layer, **arrays)
+
+
+def _without_denormals(levels: Array, is_positive: Array) -> Array:
+    """A level just above 0 must stay above it."""
+    return np.where(is_positive, np.maximum(levels, np.finfo(np.float32).tiny), levels)

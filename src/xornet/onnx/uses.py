@@ -1,0 +1,43 @@
+"""What becomes of each tensor, where that decides whether an operator keeps the rows apart."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import onnx
+
+COMPARISONS = ("Less", "LessOrEqual", "Equal", "GreaterOrEqual", "Greater")
+_OTHER_ELEMENTWISE = """
+    Abs Add And Binarizer BipolarQuant Cast CastLike Ceil Clip Div Dropout Elu Erf Exp Floor Gelu
+    HardSigmoid HardSwish Identity IntQuant IsNaN LeakyRelu Log Max Mean Min Mul Neg Not Or Pow PRelu
+    Quant Reciprocal Relu Round Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tanh Where Xor
+"""
+ELEMENTWISE = {*COMPARISONS, *_OTHER_ELEMENTWISE.split()}
+
+
+class Uses(NamedTuple):
+    """Names of tensors."""
+
+    read: set[str]
+    """Those that a node reads."""
+    free_in_width: set[str]
+    """Those whose last axis could have any length, as they do not all end up in a matrix product."""
+    bound_to_rank: set[str]
+    """Those that would give other values with one more axis in front."""
+
+
+def find_uses(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Uses:
+    uses = Uses(set(), set(outputs), set())
+    for node in reversed(nodes):
+        uses.read.update(node.input)
+        is_elementwise = node.op_type in ELEMENTWISE
+        axes = [attribute.i for attribute in node.attribute if attribute.name == "axis"]
+        is_on_last_axis = node.op_type in ("Softmax", "LogSoftmax") and axes == [-1]
+        for index, name in enumerate(node.input):
+            is_product = node.op_type in ("Gemm", "MatMul") and index == 0
+            is_free = not is_elementwise or not uses.free_in_width.isdisjoint(node.output)
+            if is_free and not is_product:
+                uses.free_in_width.add(name)
+            ignores_rank = is_elementwise or is_product or is_on_last_axis
+            if not ignores_rank or not uses.bound_to_rank.isdisjoint(node.output):
+                uses.bound_to_rank.add(name)
+    return uses
