@@ -1,14 +1,16 @@
 """`NeuralNetwork`: a dense network of any shape, trained by backpropagation."""
 
+import copy
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from xornet.errors import LearningWarning
+from xornet.errors import LearningWarning, SettingError
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.model import Model
@@ -17,14 +19,15 @@ from xornet.training.architecture import Architecture, Norm, Parameters
 from xornet.training.automatic import AutomaticFit
 from xornet.training.diagnosis import Case, Finding, diagnose
 from xornet.training.examples import Examples
-from xornet.training.fit import Fit, History, Watcher
+from xornet.training.fit import Fit, History, Progress, Watcher
 from xornet.training.settings import Settings, check_whole, seeded
+from xornet.training.sharing import Locks, copy_of
 from xornet.training.state import State
 from xornet.training.trainer import Trainer
 
 
 class NeuralNetwork:
-    """A feed-forward network.
+    """A feed-forward network. Threads may share one: fits take turns, and nothing else waits for them.
 
     Parameters
     ----------
@@ -77,6 +80,14 @@ class NeuralNetwork:
         self._lent: list[Any] | None = None
         self._state: State | None = None
         self._model: Model | None = None
+        self._become_idle()
+
+    def _become_idle(self) -> None:
+        self._locks, self._is_changing = Locks(), False
+        # A fit changes nothing until it ends. What `progress` sees is a second network, the
+        # preview, which is made only if something asks for it.
+        self._make_preview: Callable[[], Self] | None = None
+        self._preview: Self | None = None
 
     @property
     def layers(self) -> list[int]:
@@ -88,7 +99,8 @@ class NeuralNetwork:
 
     @property
     def output(self) -> str:
-        return self._architecture.output
+        with self._locks.access:
+            return self._present()._architecture.output
 
     @property
     def precision(self) -> str:
@@ -101,35 +113,43 @@ class NeuralNetwork:
         `fit` makes new arrays, so those taken before it keep their values. In a binary layer these
         are the real weights whose signs are used, and the bias is added after batch norm.
         """
-        if self._lent is None:
-            self._lent = [matrix.copy() for matrix in self._parameters.weights]
-        return self._lent
+        with self._locks.access:
+            net = self._present()
+            if net._lent is None:
+                net._lent = [matrix.copy() for matrix in net._parameters.weights]
+            return net._lent
 
     @weights.setter
     def weights(self, matrices: Iterable[ArrayLike]) -> None:
-        self._replace(
-            Parameters(self._architecture.checked(list(matrices)), self._parameters.norms)
-        )
-        self._lent = None
+        checked = self._architecture.checked(list(matrices))
+        with self._changing(), self._locks.access:
+            self._replace(Parameters(checked, self._parameters.norms))
+            self._lent = None
 
     @property
     def norms(self) -> list[Norm | None]:
         """Copies of each layer's batch norm, as (scale, mean, variance); None where it has none."""
-        return [norm and Norm(*np.array(norm)) for norm in self._parameters.norms]
+        with self._locks.access:
+            return [norm and Norm(*np.array(norm)) for norm in self._present()._parameters.norms]
 
     @property
     def model(self) -> Model:
         """The network as it is now, frozen: to run, save and show."""
-        self._take_edits()
-        if self._model is None:
-            interface = self._interface or _natural_interface(self._architecture)
-            interface = dataclasses.replace(interface, losses=self.history.sketch())
-            self._model = Model(self._architecture.graph(self._parameters), interface, self.threads)
-        return self._model
+        with self._locks.access:
+            net = self._present()
+            if net._lent is not None:
+                net._take_edits()
+            if net._model is None:
+                interface = net._interface or _natural_interface(net._architecture)
+                interface = dataclasses.replace(interface, losses=net.history.sketch())
+                net._model = Model(net._architecture.graph(net._parameters), interface, net.threads)
+            return net._model
 
     def predict(self, X: ArrayLike) -> Array:
         """The output activations, with shape (rows, outputs)."""
-        return self.model.run(self._in_order(X), threads=self.threads)
+        model = self.model
+        names = model.interface.input_names
+        return model.run(_ordered(X, names) if names else X, threads=self.threads)
 
     def fit(
         self,
@@ -191,7 +211,8 @@ class NeuralNetwork:
         patience
             Stop early, after this many epochs without a new lowest validation loss.
         progress
-            Called about ten times a second with (epochs done, epochs, history).
+            Called about ten times a second with (epochs done, epochs, history). Inside it the
+            network has the present weights, to read, run, save or copy.
 
         Raises
         ------
@@ -202,36 +223,31 @@ class NeuralNetwork:
             epochs, batch_size, optimizer, learning_rate, loss, momentum, weight_decay, dropout,
             input_dropout, schedule, shuffle, patience, threads=self.threads if threads is None else threads,
         )  # fmt: skip
-        X = self._in_order(X)
-        names = _column_names(X)
-        architecture, examples = self._examples(X, y, sample_weight)
-        start = self._parameters
-        if epochs is None:
-            examples = scaling.conditioned(examples, architecture)
-        x_scaling, y_scaling = examples.x_scaling, examples.y_scaling
-        if not self._is_fresh:
-            start = scaling.absorbed(start, scaling.inverse(x_scaling), scaling.inverse(y_scaling))
-        if isinstance(validation, tuple | list) and len(validation) == 2:
-            validation = _ordered(validation[0], names), validation[1]
-        examples, held_out = examples.with_validation(validation, self._random)
-        is_scaled = bool(x_scaling or y_scaling)
-        state, self._state = self._state, None
-        if state is None or state.rule != optimizer or is_scaled:
-            state = State.of(architecture, optimizer, start)
-        kind = AutomaticFit if epochs is None else Fit
-        fit = kind(state, examples, settings, self._random, held_out, progress)
-        was_fresh = self._is_fresh
-        try:
-            fit.run()
-        except KeyboardInterrupt:
-            if fit.trainer.has_stepped and np.isfinite(state.largest()):
-                self._adopt(fit, names)
-            raise
-        self._adopt(fit, names)
-        self._state = None if is_scaled else state
+        with self._changing():
+            before, random_before = self._snapshot(), self._random.bit_generator.state
+            X = before._in_order(X)
+            names = _column_names(X)
+
+            def watch(report: Progress) -> None:
+                if progress:
+                    with self._previewing(lambda: before._previewed(fit, names)):
+                        progress(report)
+
+            try:
+                fit = before._prepare(X, y, sample_weight, validation, settings, progress and watch)
+                try:
+                    fit.run()
+                except KeyboardInterrupt:
+                    if fit.trainer.has_stepped and np.isfinite(fit.state.largest()):
+                        self._adopt(fit, names, fit.state.parameters(), None)
+                    raise
+            except Exception:
+                self._random.bit_generator.state = random_before
+                raise
+            self._adopt(fit, names, fit.state.parameters(), fit.state)
         if fit.history.diagnosis:
             warnings.warn(fit.history.diagnosis, LearningWarning, stacklevel=2)
-        if isinstance(fit, AutomaticFit) and fit.has_replaced_weights and not was_fresh:
+        if isinstance(fit, AutomaticFit) and fit.has_replaced_weights and not before._is_fresh:
             message = "Training stalled, so fit restarted and replaced the network's weights. "
             warnings.warn(f"{message}To keep to them, pass epochs.", LearningWarning, stacklevel=2)
         return self
@@ -245,24 +261,26 @@ class NeuralNetwork:
         sample_weight: ArrayLike | None = None,
     ) -> tuple[float, list[Array]]:
         """The mean loss on all these rows as one batch, and its gradient, shaped as `weights`."""
-        _, examples = self._examples(X, y, sample_weight)
-        state = State.of(self._architecture, "gradient", self._parameters)
+        net = self._snapshot()
+        _, examples = net._examples(X, y, sample_weight)
+        state = State.of(net._architecture, "gradient", net._parameters)
         settings = Settings(
-            batch_size=len(examples.rows), learning_rate=0, loss=loss, threads=self.threads
+            batch_size=len(examples.rows), learning_rate=0, loss=loss, threads=net.threads
         )
-        trainer = Trainer(state, examples, settings.completed(self._architecture, examples), seed=0)
+        trainer = Trainer(state, examples, settings.completed(net._architecture, examples), seed=0)
         return float(trainer.train(np.zeros(1))[0]), state.parameters(1).weights
 
     def diagnose(self, X: ArrayLike, y: ArrayLike) -> list[Finding]:
         """Why the network gets these rows wrong, and what to do; nothing if it has learned them."""
-        _, examples = self._examples(X, y, None)
-        architecture = self._architecture
-        state = State.of(self._architecture, "sgd", self._parameters)
-        trained_with = self.history.settings or Settings()
-        settings = Settings(loss=trained_with.loss, threads=self.threads)
+        net = self._snapshot()
+        _, examples = net._examples(X, y, None)
+        architecture = net._architecture
+        state = State.of(architecture, "sgd", net._parameters)
+        trained_with = net.history.settings or Settings()
+        settings = Settings(loss=trained_with.loss, threads=net.threads)
         settings = settings.completed(architecture, examples)
         rows = examples.sample(4096)
-        case = Case(architecture, self._parameters, examples, rows, self.history)
+        case = Case(architecture, net._parameters, examples, rows, net.history)
         baseline = examples.baseline_loss(rows, architecture.output, settings.loss)
         return diagnose(
             case, *Trainer(state, examples, settings, seed=0).assess(examples, rows), baseline
@@ -277,7 +295,6 @@ class NeuralNetwork:
     def _examples(
         self, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
     ) -> tuple[Architecture, Examples]:
-        self._take_edits()
         architecture = self._architecture
         examples = Examples.checked(
             self._in_order(X), y, architecture.sizes[0], architecture.sizes[-1], weights
@@ -286,19 +303,108 @@ class NeuralNetwork:
             architecture = dataclasses.replace(architecture, output=examples.natural_output())
         return architecture, examples
 
-    def _adopt(self, fit: Fit, input_names: tuple[str, ...]) -> None:
-        examples = fit.examples
-        self._replace(
-            scaling.absorbed(fit.state.parameters(), examples.x_scaling, examples.y_scaling)
+    def _prepare(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        validation: float | tuple[ArrayLike, ArrayLike] | None,
+        settings: Settings,
+        watcher: Watcher | None,
+    ) -> Fit:
+        """A fit that has its own copy of the weights and of the optimiser."""
+        architecture, examples = self._examples(X, y, sample_weight)
+        start = self._parameters
+        if settings.epochs is None:
+            examples = scaling.conditioned(examples, architecture)
+        x_scaling, y_scaling = examples.x_scaling, examples.y_scaling
+        if not self._is_fresh:
+            start = scaling.absorbed(start, scaling.inverse(x_scaling), scaling.inverse(y_scaling))
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            validation = _ordered(validation[0], _column_names(X)), validation[1]
+        examples, held_out = examples.with_validation(validation, self._random)
+        if self._state and self._state.rule == settings.optimizer and not (x_scaling or y_scaling):
+            state = copy_of(self._state)
+        else:
+            state = State.of(architecture, settings.optimizer, start)
+        kind = AutomaticFit if settings.epochs is None else Fit
+        return kind(state, examples, settings, self._random, held_out, watcher)
+
+    def _adopt(
+        self, fit: Fit, input_names: tuple[str, ...], parameters: Parameters, state: State | None
+    ) -> None:
+        """`state` has the optimiser for the next fit, and must not be trained any further."""
+        architecture, examples = fit.state.architecture, fit.examples
+        parameters = scaling.absorbed(parameters, examples.x_scaling, examples.y_scaling)
+        interface = dataclasses.replace(
+            examples.interface(architecture.output), input_names=input_names
         )
-        self._architecture, self._has_output, self._lent = fit.state.architecture, True, None
-        self._interface = dataclasses.replace(
-            examples.interface(self.output), input_names=input_names
-        )
-        self.history = fit.history
+        history = fit.history
         if examples.y_scaling:
-            for losses in self.history.loss, self.history.validation_loss:
-                losses[:] = (np.array(losses) / examples.y_scaling.factor[0] ** 2).tolist()
+            loss, validation_loss = (
+                (np.array(losses) / examples.y_scaling.factor[0] ** 2).tolist()
+                for losses in (history.loss, history.validation_loss)
+            )
+            history = dataclasses.replace(history, loss=loss, validation_loss=validation_loss)
+        with self._locks.access:
+            self._replace(parameters)
+            self._architecture, self._has_output, self._lent = architecture, True, None
+            self._interface, self.history, self._preview = interface, history, None
+            # Moments that were gathered on scaled data do not apply to the absorbed weights.
+            if not (examples.x_scaling or examples.y_scaling):
+                self._state = state
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._locks.training:
+            if self._is_changing:
+                raise SettingError(
+                    "A network cannot be fitted or given weights inside its own fit."
+                )
+            try:
+                self._is_changing = True
+                yield
+            finally:
+                with self._locks.access:
+                    self._is_changing, self._make_preview, self._preview = False, None, None
+
+    @contextmanager
+    def _previewing(self, make_preview: Callable[[], Self]) -> Iterator[None]:
+        try:
+            self._make_preview = make_preview
+            yield
+        finally:
+            # Training must not go on while another thread is making the preview.
+            with self._locks.access:
+                self._make_preview = None
+
+    def _previewed(self, fit: Fit, input_names: tuple[str, ...]) -> Self:
+        preview = self._snapshot()
+        preview._adopt(fit, input_names, fit.present_parameters(), copy_of(fit.state))
+        history = preview.history
+        preview.history = dataclasses.replace(
+            history,
+            loss=history.loss.copy(),
+            validation_loss=history.validation_loss.copy(),
+            validation_error=history.validation_error.copy(),
+        )
+        return preview
+
+    def _present(self) -> Self:
+        """The network that readers see. The caller holds the `access` lock."""
+        if self._make_preview:
+            self._preview, self._make_preview = self._make_preview(), None
+        return self._preview or self
+
+    def _snapshot(self) -> Self:
+        """A shallow copy, with the edits so far, that no other thread changes."""
+        snapshot = object.__new__(type(self))
+        with self._locks.access:
+            net = self._present()
+            net._take_edits()
+            vars(snapshot).update(vars(net), _lent=None)
+        snapshot._become_idle()
+        return snapshot
 
     def _replace(self, parameters: Parameters) -> None:
         self._parameters, self._is_fresh, self._state, self._model = parameters, False, None, None
@@ -309,7 +415,18 @@ class NeuralNetwork:
             self._replace(Parameters(self._architecture.checked(lent), self._parameters.norms))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_model": None}
+        with self._locks.access:
+            state = {**vars(self._present()), "_model": None}
+            # These two change in place, and pickle reads them after the lock is free.
+            for name in "_lent", "_random":
+                state[name] = copy.deepcopy(state[name])
+        for name in "_locks", "_is_changing", "_make_preview", "_preview":
+            del state[name]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._become_idle()
 
     def __repr__(self) -> str:
         options = (

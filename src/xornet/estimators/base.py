@@ -2,42 +2,41 @@
 
 import dataclasses
 import math
+import operator
 import warnings
 from itertools import pairwise
-from numbers import Integral, Real
+from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import (
-    _check_sample_weight,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils import assert_all_finite, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from xornet.errors import DataError, SettingError
 from xornet.estimators import solvers
+from xornet.estimators.parameters import Rule, check_parameters, hidden_sizes
 from xornet.estimators.weights import Weights
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.model import Model
-from xornet.training.architecture import PRECISIONS, Architecture, Parameters
+from xornet.training.architecture import Architecture, Parameters
 from xornet.training.examples import Examples
 from xornet.training.settings import ScikitLearn, Settings, check_batch
+from xornet.training.sharing import Locks
 from xornet.training.state import State
 from xornet.training.trainer import Trainer
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _LOSSES = {"log_loss": "cross-entropy", "squared_error": "squared", "poisson": "poisson"}
-OWN_CONSTRAINTS = {
-    "dropout": [Interval(Real, 0, 1, closed="left")],
-    "precision": [StrOptions(set(PRECISIONS))],
-    "threads": [Interval(Integral, 1, None, closed="left"), None],
-}
+_FITTED = (
+    "_weights", "_optimizer", "_no_improvement_count", "_is_multilabel", "classes_",
+    "n_features_in_", "feature_names_in_", "n_layers_", "n_outputs_", "out_activation_",
+    "n_iter_", "t_", "loss_", "best_loss_", "loss_curve_",
+    "validation_scores_", "validation_loss_curve_", "best_validation_score_",
+)  # fmt: skip
+"""The attributes that a fit sets."""
 
 
 def _safe_to_read(X: Any) -> Any:
@@ -48,8 +47,30 @@ def _safe_to_read(X: Any) -> Any:
     return type(X)(tuple(map(np.ascontiguousarray, (X.data, X.indices, X.indptr))), X.shape)
 
 
+def _checked_row_weights(given: Any, rows: int) -> Array | None:
+    if given is None:
+        return None
+    if isinstance(given, Number):
+        given = np.full(rows, given)
+    weights = check_array(
+        given, ensure_2d=False, dtype=np.float64, order="C", input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise DataError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
+    if not weights.any():
+        raise DataError("sample_weight must have a weight that is not zero.")
+    return weights
+
+
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Perceptron(BaseEstimator):
+    """The parameters, and the attributes in `_FITTED`.
+
+    A fit works on a draft, which is a shallow copy of the estimator, and the estimator adopts the
+    draft's attributes at the end. So a refused call changes nothing, and other threads see only
+    whole fits. A draft replaces what it shares with the estimator, and never changes it in place.
+    """
+
     solver: str = "adam"
     alpha: float = 0.0001
     batch_size: int | str = "auto"
@@ -76,12 +97,28 @@ class Perceptron(BaseEstimator):
     threads: int | None = None
 
     _has_numeric_targets: ClassVar[bool]
+    _rules: ClassVar[dict[str, Rule]]
+    _ruled_values: ClassVar["operator.attrgetter[tuple[Any, ...]]"]
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Checking the parameters takes longer than learning one row, so it is done only after a change.
-        if name[0] != "_" and name[-1] != "_":
-            self.__dict__.pop("_checked", None)
-        object.__setattr__(self, name, value)
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        # A subclass need not call `__init__`, and unpickling does not.
+        self = super().__new__(cls)
+        self._locks = Locks()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With copies of what a later fit changes, since pickle reads them after the lock is free."""
+        with self._locks.access:
+            state = dict(super().__getstate__())
+            for name in state.keys() & {"_weights", "loss_curve_"}:
+                state[name] = state[name].copy()
+        del state["_locks"]
+        state.pop("_last_checked", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The oldest pickle protocols do not call `__new__`.
+        super().__setstate__({**state, "_locks": Locks()})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -92,30 +129,35 @@ class Perceptron(BaseEstimator):
         return "_weights" in vars(self)
 
     def _fitted(self) -> Weights:
-        if "_weights" not in vars(self):
+        if "_weights" not in self.__dict__:
             check_is_fitted(self)
         return self._weights
 
     @property
     def coefs_(self) -> list[Array]:
-        return self._fitted().lend()[0]
+        with self._locks.access:
+            return self._fitted().lend()[0]
 
     @coefs_.setter
     def coefs_(self, arrays: list[Array]) -> None:
-        self._fitted().lend()[0][:] = arrays
+        with self._locks.training, self._locks.access:
+            self._fitted().assign(0, arrays)
 
     @property
     def intercepts_(self) -> list[Array]:
-        return self._fitted().lend()[1]
+        with self._locks.access:
+            return self._fitted().lend()[1]
 
     @intercepts_.setter
     def intercepts_(self, arrays: list[Array]) -> None:
-        self._fitted().lend()[1][:] = arrays
+        with self._locks.training, self._locks.access:
+            self._fitted().assign(1, arrays)
 
     @property
     def model_(self) -> Model:
         """The fitted network as a `xornet.Model`, to save and export."""
-        return self._fitted().model()
+        with self._locks.access:
+            return self._fitted().model()
 
     def __dir__(self) -> list[str]:
         hidden = () if "_weights" in vars(self) else ("coefs_", "intercepts_", "model_")
@@ -132,25 +174,37 @@ class Perceptron(BaseEstimator):
             )
         return True
 
-    def _is_plain(self, X: Any) -> bool:
+    def _is_plain(self, X: Any, weights: Weights) -> bool:
         """An array that scikit-learn's checks would pass as it is, if its values are finite."""
         is_array = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and len(X) > 0
         return (
-            is_array and X.shape[1] == self.n_features_in_ and "feature_names_in_" not in vars(self)
+            is_array
+            and X.shape[1] == weights.state.architecture.sizes[0]
+            and "feature_names_in_" not in self.__dict__
         )
 
-    def _outputs(self, X: Any) -> Array:
-        weights = self._fitted()
-        if self._is_plain(X):
-            try:
-                return weights.outputs(X)
-            except DataError:
-                pass  # scikit-learn's check has the message that its users know.
-        X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
-        return weights.outputs(_safe_to_read(X))
+    def _outputs(self, X: Any) -> tuple[Array, Array | None]:
+        """The last layer's activations, and the classes of the same fit if a row has just one."""
+        with self._locks.access:
+            weights, attributes = self._fitted(), self.__dict__
+            classes = None if attributes.get("_is_multilabel") else attributes.get("classes_")
+            if not self._is_plain(X, weights):
+                X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
+                X = _safe_to_read(X)
+                weights.check_width(X)
+            if weights.trainer and (outputs := weights.outputs_from_trainer(X)) is not None:
+                return outputs, classes
+            runner = weights.runner(X)
+        try:
+            return runner.run(X), classes
+        except DataError as error:
+            refusal = error
+        # For a missing value, scikit-learn has the message that its users know.
+        assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+        raise refusal
 
     def _checked_data(self, X: Any, y: Any, is_first: bool) -> tuple[Any, Array]:
-        if not is_first and self._is_plain(X) and math.isfinite(X.sum()):
+        if not is_first and self._is_plain(X, self._weights) and math.isfinite(X.sum()):
             plain = np.asarray(y)
             if plain.shape == X.shape[:1] and (
                 plain.dtype.kind in "iub" or self._takes_as_is(plain)
@@ -160,6 +214,8 @@ class Perceptron(BaseEstimator):
         X, y = validate_data(
             self, X, y, y_numeric=self._has_numeric_targets, reset=is_first, **options
         )
+        if not is_first:
+            self._weights.check_width(X)
         y = y.toarray() if hasattr(y, "toarray") else y
         return _safe_to_read(X), column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
@@ -170,23 +226,79 @@ class Perceptron(BaseEstimator):
             else y.dtype.kind == "U" and not self._has_numeric_targets
         )
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, is_partial: bool) -> Self:
-        if "_checked" not in vars(self):
-            self._validate_params()
-            self._checked = object()
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any = None
+    ) -> Self:
+        with self._locks.training:
+            draft = object.__new__(type(self))
+            draft.__dict__ = self.__dict__.copy()
+            # Checking the parameters takes longer than learning one row, so it is done only after a change.
+            values, checked = self._ruled_values(draft), draft.__dict__.get("_last_checked")
+            if checked is None or not all(map(operator.is_, values, checked)):
+                check_parameters(draft, self._rules)
+                self._last_checked = values
+            random = draft.random_state
+            random_before = (
+                random.get_state(legacy=False)
+                if isinstance(random, np.random.RandomState)
+                else None
+            )
+            try:
+                warning = draft._learn(X, y, sample_weight, is_partial, classes)
+            except KeyboardInterrupt:
+                if draft._has_learned_since(self):
+                    self._adopt(draft, is_partial)
+                raise
+            except Exception:
+                if random_before:
+                    random.set_state(random_before)
+                raise
+            self._adopt(draft, is_partial)
+        if warning:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _has_learned_since(self, original: Self) -> bool:
+        weights = vars(self).get("_weights")
+        if weights is None or weights is vars(original).get("_weights") or not weights.trainer:
+            return False
+        return weights.trainer.has_stepped and solvers.is_finite(weights.state)
+
+    def _adopt(self, draft: Self, is_partial: bool) -> None:
+        if not is_partial:
+            draft._weights.trainer = None
+        own, drafted = self.__dict__, draft.__dict__
+        with self._locks.access:
+            for name in _FITTED:
+                if name in drafted:
+                    own[name] = drafted[name]
+                elif name in own:
+                    del own[name]
+            if draft._new_losses:
+                self.loss_curve_ += draft._new_losses
+
+    def _learn(
+        self, X: Any, y: Any, sample_weight: Any, is_partial: bool, classes: Any
+    ) -> str | None:
+        """Fit this draft. Returns why, if it did not converge."""
         if is_partial and self.early_stopping:
             raise SettingError("partial_fit does not support early_stopping=True")
-        is_first = "_weights" not in vars(self) or not (self.warm_start or is_partial)
+        if self.solver == "lbfgs" and (self.dropout or self.precision != "float"):
+            raise SettingError(
+                "lbfgs needs a smooth, repeatable loss: use adam for dropout or binary precisions."
+            )
+        is_first = "_weights" not in self.__dict__ or not (self.warm_start or is_partial)
+        if is_first:
+            for name in _FITTED:
+                self.__dict__.pop(name, None)
+        # Copying `loss_curve_` would make each `partial_fit` slower than the last.
+        self._new_losses: list[float] = []
         X, y = self._checked_data(X, y, is_first)
-        row_weights = (
-            None
-            if sample_weight is None
-            else _check_sample_weight(sample_weight, X, dtype=np.float64)
-        )
-        targets, row_weights = self._targets(y, row_weights, is_first, is_partial)
+        rows = X.shape[0]
+        row_weights = _checked_row_weights(sample_weight, rows)
+        targets, row_weights = self._targets(y, row_weights, is_first, is_partial, classes)
         outputs = targets.shape[1] if targets.ndim == 2 else len(self.classes_)
-        row_weights = None if row_weights is None else np.ascontiguousarray(row_weights)
-        examples = Examples(X, targets, outputs, np.arange(X.shape[0]), row_weights)
+        examples = Examples(X, targets, outputs, np.arange(rows), row_weights)
         random = (
             self.random_state
             if is_partial and not is_first
@@ -194,28 +306,33 @@ class Perceptron(BaseEstimator):
         )
         if is_first:
             self._start(examples, random)
-        elif outputs != self.n_outputs_:
+        else:
+            self._check_continuation(outputs)
+        if self.solver == "lbfgs":
+            warning = self._minimise(examples)
+        else:
+            warning = self._descend(examples, random, is_partial)
+        solvers.check_weights(self._weights.state)
+        return warning
+
+    def _check_continuation(self, outputs: int) -> None:
+        architecture = self._weights.state.architecture
+        if outputs != architecture.sizes[-1]:
             raise DataError(
-                f"y has {outputs} outputs, but the network was fitted with {self.n_outputs_}."
+                f"y has {outputs} outputs, but the network was fitted with {architecture.sizes[-1]}."
             )
-        weights = self._weights
-        weights.take_edits()
-        try:
-            self._solve(examples, random, is_partial)
-        finally:
-            weights.changed()
-            weights.trainer = weights.trainer if is_partial else None
-        return self
+        if (
+            self.activation.replace("logistic", "sigmoid") != architecture.activation
+            or self.precision != architecture.precision
+            or (self.loss == "poisson") != (architecture.output == "exp")
+        ):
+            raise SettingError(
+                "activation, precision and loss must stay as they were when the network was made. "
+                "To change one, call fit with warm_start=False."
+            )
 
     def _start(self, examples: Examples, random: np.random.RandomState) -> None:
-        hidden = (
-            list(self.hidden_layer_sizes)
-            if np.iterable(self.hidden_layer_sizes)
-            else [self.hidden_layer_sizes]
-        )
-        if min(hidden, default=1) <= 0:
-            raise SettingError(f"hidden_layer_sizes must be > 0, got {hidden}.")
-        sizes = (examples.x.shape[1], *map(int, hidden), examples.outputs)
+        sizes = (examples.x.shape[1], *hidden_sizes(self.hidden_layer_sizes), examples.outputs)
         self.out_activation_, interface = self._output(examples)
         names = (
             name.replace("logistic", "sigmoid") for name in (self.activation, self.out_activation_)
@@ -237,7 +354,6 @@ class Perceptron(BaseEstimator):
         self.n_iter_ = 0
         self.t_ = 0
         self._no_improvement_count = 0
-        self.__dict__.pop("loss_curve_", None)
 
     def _first_weights(
         self, inputs: int, outputs: int, random: np.random.RandomState, dtype: str
@@ -259,22 +375,13 @@ class Perceptron(BaseEstimator):
             scikit_learn=ScikitLearn(self.alpha, beta1, self.beta_2, self.epsilon),
         )
 
-    def _solve(self, examples: Examples, random: Any, is_partial: bool) -> None:
-        weights = self._weights
-        if self.solver == "lbfgs":
-            if self.dropout or self.precision != "float":
-                raise SettingError(
-                    "lbfgs needs a smooth, repeatable loss: use adam for dropout or binary precisions."
-                )
-            weights.use_rule("gradient")
-            solvers.minimise(self, weights.state, examples, self._settings(len(examples.rows)))
-            solvers.check_weights(weights.state)
-            return
-        with_momentum = "nesterov" if self.nesterovs_momentum else "momentum"
-        rule = "adam" if self.solver == "adam" else with_momentum
-        if not is_partial or self._optimizer is None or weights.state.rule != rule:
-            weights.use_rule(rule)
-            self._optimizer = solvers.Descent(self.learning_rate_init)
+    def _minimise(self, examples: Examples) -> str | None:
+        with self._locks.access:
+            self._weights = weights = self._weights.with_new_optimiser("gradient", self.threads)
+        weights.trainer = Trainer(weights.state, examples, self._settings(len(examples.rows)), 0)
+        return solvers.minimise(self, weights.trainer)
+
+    def _descend(self, examples: Examples, random: Any, is_partial: bool) -> str | None:
         self._begin_curves()
         validation = None
         if self.early_stopping:
@@ -282,51 +389,58 @@ class Perceptron(BaseEstimator):
             examples, validation = solvers.hold_out(
                 examples, self.validation_fraction, examples.y > 0 if is_binary else None, random
             )
-        trainer = self._trainer(examples, random)
-        has_stopped = self._optimizer.run(
-            self,
-            trainer,
-            random,
-            1 if is_partial else self.max_iter,
-            validation,
-            self._validation_score,
+        batch_size = self._batch_size(len(examples.rows))
+        with_momentum = "nesterov" if self.nesterovs_momentum else "momentum"
+        rule = "adam" if self.solver == "adam" else with_momentum
+        with self._locks.access:
+            if is_partial and self._optimizer and self._weights.state.rule == rule:
+                self._weights = self._weights.hand_over(self.threads)
+                self._optimizer = self._optimizer.copy()
+            else:
+                self._weights = self._weights.with_new_optimiser(rule, self.threads)
+                self._optimizer = solvers.Descent(self.learning_rate_init)
+        trainer = self._trainer(examples, batch_size, random)
+        return self._optimizer.run(
+            self, trainer, random, is_partial, validation, self._validation_score
         )
-        if not is_partial or not math.isfinite(self.loss_):
-            solvers.check_weights(weights.state)
-        if not has_stopped and not is_partial:
-            message = (
-                f"Maximum iterations ({self.max_iter}) reached "
-                "and the optimization hasn't converged yet."
-            )
-            warnings.warn(f"Stochastic Optimizer: {message}", ConvergenceWarning, stacklevel=4)
 
     def _begin_curves(self) -> None:
-        if "loss_curve_" not in vars(self):
+        if "loss_curve_" not in self.__dict__:
             self.loss_curve_: list[float] = []
             self.validation_scores_: Any = None
             self.validation_loss_curve_: Any = None
             self.best_validation_score_: Any = None
             self.best_loss_ = None
-        if self.early_stopping and self.validation_scores_ is None:
-            self.validation_scores_, self.validation_loss_curve_ = [], []
-            self.best_validation_score_ = -math.inf
+        if self.early_stopping:
+            if self.validation_scores_ is None:
+                self.best_validation_score_ = -math.inf
+            self.validation_scores_ = list(self.validation_scores_ or ())
+            self.validation_loss_curve_ = list(self.validation_loss_curve_ or ())
 
-    def _trainer(self, examples: Examples, random: Any) -> Trainer:
-        """`partial_fit` goes on with the last trainer if that fits the new rows."""
-        weights, rows, x = self._weights, len(examples.rows), examples.x
+    def _batch_size(self, rows: int) -> int:
         batch_size = 200 if self.batch_size == "auto" else int(self.batch_size)
         if self.batch_size != "auto" and batch_size > rows:
             warnings.warn(
                 "Got `batch_size` less than 1 or larger than sample size. It is going to be clipped",
-                stacklevel=5,
+                stacklevel=6,
             )
-        check_batch(self.precision, min(batch_size, rows))
+        batch_size = min(batch_size, rows)
+        check_batch(self.precision, batch_size)
+        return batch_size
+
+    def _trainer(self, examples: Examples, batch_size: int, random: Any) -> Trainer:
+        """`partial_fit` goes on with the last trainer if that fits the new rows."""
+        weights, x = self._weights, examples.x
         index_type = None if isinstance(x, np.ndarray) else x.indices.dtype
-        key = self._checked, x.dtype, index_type, examples.y.dtype, examples.weights is None
+        options = (
+            self.batch_size, self.alpha, self.momentum, self.beta_1, self.beta_2, self.epsilon,
+            self.dropout, self.threads,
+        )  # fmt: skip
+        key = options, x.dtype, index_type, examples.y.dtype, examples.weights is None
         if (
             weights.trainer
             and weights.trainer_key == key
-            and weights.trainer.batch_size >= min(batch_size, rows)
+            and weights.trainer.batch_size >= batch_size
         ):
             weights.trainer.use(examples)
         else:
@@ -336,7 +450,7 @@ class Perceptron(BaseEstimator):
         return weights.trainer
 
     def _targets(
-        self, y: Array, row_weights: Array | None, is_first: bool, is_partial: bool
+        self, y: Array, row_weights: Array | None, is_first: bool, is_partial: bool, classes: Any
     ) -> tuple[Array, Array | None]:
         """As the trainer takes them, with the rows' weights."""
         raise NotImplementedError

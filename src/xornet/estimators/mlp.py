@@ -1,19 +1,20 @@
 """The two estimators."""
 
 from dataclasses import KW_ONLY, dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import neural_network
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from xornet.errors import DataError, SettingError
-from xornet.estimators.base import OWN_CONSTRAINTS, Perceptron
+from xornet.estimators.base import Perceptron
+from xornet.estimators.parameters import COMMON_RULES, NONE, Rule, either, instance, one_of
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.training.examples import Examples
@@ -51,11 +52,11 @@ class MLPClassifier(ClassifierMixin, Perceptron):
 
     loss: ClassVar[str] = "log_loss"
     _has_numeric_targets: ClassVar[bool] = False
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **neural_network.MLPClassifier._parameter_constraints,
-        **OWN_CONSTRAINTS,
-        "class_weight": [dict, StrOptions({"balanced"}), None],
+    _rules: ClassVar[dict[str, Rule]] = {
+        **COMMON_RULES,
+        "class_weight": either(NONE, instance("a dict", dict), one_of("balanced")),
     }
+    _ruled_values = attrgetter(*_rules)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -65,16 +66,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     @available_if(Perceptron._is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """One epoch on these rows. The first call needs all the `classes`."""
-        if "classes_" not in vars(self):
-            if classes is None:
-                raise SettingError("classes must be passed on the first call to partial_fit.")
-            self._learn_classes(y if type_of_target(y).startswith("multilabel") else classes)
-        elif classes is not None and not np.array_equal(self.classes_, np.unique(classes)):
-            raise SettingError(
-                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
-                f"was: {self.classes_!r}"
-            )
-        return self._fit(X, y, sample_weight, is_partial=True)
+        return self._fit(X, y, sample_weight, is_partial=True, classes=classes)
 
     def _learn_classes(self, y: Any) -> None:
         is_numbered = isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "iu"
@@ -84,16 +76,29 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         self._is_multilabel = kind.startswith("multilabel")
         self.classes_ = np.unique(y) if is_numbered else unique_labels(y)
 
-    def _targets(
-        self, y: Array, row_weights: Array | None, is_first: bool, is_partial: bool
-    ) -> tuple[Array, Array | None]:
-        if is_first and not is_partial:
+    def _settle_classes(self, y: Array, is_first: bool, is_partial: bool, classes: Any) -> None:
+        if is_first and is_partial:
+            if classes is None:
+                raise SettingError("classes must be passed on the first call to partial_fit.")
+            self._learn_classes(y if y.ndim == 2 else classes)
+        elif is_first:
             self._learn_classes(y)
-        elif not is_partial and set(found := unique_labels(y)) != set(self.classes_):
+        elif is_partial:
+            if classes is not None and not np.array_equal(self.classes_, np.unique(classes)):
+                raise SettingError(
+                    f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                    f"was: {self.classes_!r}"
+                )
+        elif set(found := unique_labels(y)) != set(self.classes_):
             raise DataError(
                 "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
                 f"Previously got {self.classes_}, `y` has {found}"
             )
+
+    def _targets(
+        self, y: Array, row_weights: Array | None, is_first: bool, is_partial: bool, classes: Any
+    ) -> tuple[Array, Array | None]:
+        self._settle_classes(y, is_first, is_partial, classes)
         if self.class_weight is not None:
             if is_partial and self.class_weight == "balanced":
                 raise SettingError(
@@ -105,7 +110,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         if self._is_multilabel:
             return np.ascontiguousarray(y != 0, np.float32), row_weights
         numbers = self.classes_.searchsorted(y)
-        if (self.classes_.take(numbers, mode="clip") != y).any():
+        if np.count_nonzero(self.classes_.take(numbers, mode="clip") != y):
             raise DataError(
                 "`y` has classes not in `self.classes_`. "
                 f"`self.classes_` has {self.classes_}. 'y' has {np.unique(y)}."
@@ -137,15 +142,15 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         )
 
     def predict(self, X: Any) -> Array:
-        outputs = self._outputs(X)
-        if self._is_multilabel:
+        outputs, classes = self._outputs(X)
+        if classes is None:
             return (outputs > 0.5).astype(int)
-        return self.classes_.take(
+        return classes.take(
             outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0] > 0.5, mode="clip"
         )
 
     def predict_proba(self, X: Any) -> Array:
-        outputs = self._outputs(X)
+        outputs, _ = self._outputs(X)
         return outputs if outputs.shape[1] > 1 else np.concatenate((1 - outputs, outputs), axis=1)
 
     def predict_log_proba(self, X: Any) -> Array:
@@ -164,10 +169,8 @@ class MLPRegressor(RegressorMixin, Perceptron):
     activation: str = "relu"
 
     _has_numeric_targets: ClassVar[bool] = True
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **neural_network.MLPRegressor._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
+    _rules: ClassVar[dict[str, Rule]] = {**COMMON_RULES, "loss": one_of("squared_error", "poisson")}
+    _ruled_values = attrgetter(*_rules)
 
     @available_if(Perceptron._is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -175,7 +178,7 @@ class MLPRegressor(RegressorMixin, Perceptron):
         return self._fit(X, y, sample_weight, is_partial=True)
 
     def _targets(
-        self, y: Array, row_weights: Array | None, is_first: bool, is_partial: bool
+        self, y: Array, row_weights: Array | None, is_first: bool, is_partial: bool, classes: Any
     ) -> tuple[Array, Array | None]:
         if self.loss == "poisson" and y.min() < 0:
             raise DataError("The Poisson loss needs targets that are not negative.")
@@ -190,5 +193,10 @@ class MLPRegressor(RegressorMixin, Perceptron):
         )
 
     def predict(self, X: Any) -> Array:
-        outputs = self._outputs(X)
+        outputs, _ = self._outputs(X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+
+# For `isinstance`. To inherit from these would be to depend on their private methods.
+neural_network.MLPClassifier.register(MLPClassifier)
+neural_network.MLPRegressor.register(MLPRegressor)

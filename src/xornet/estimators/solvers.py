@@ -1,13 +1,11 @@
 """scikit-learn's three solvers: its order of rows, its schedules and its rules for stopping."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from xornet.errors import DataError, DivergedError
@@ -15,7 +13,6 @@ from xornet.graph.layers import Array
 from xornet.kernels.rows import LOOK_AHEAD
 from xornet.training.architecture import Parameters
 from xornet.training.examples import Examples
-from xornet.training.settings import Settings
 from xornet.training.state import State
 from xornet.training.trainer import MOST_EPOCHS_AT_ONCE, Trainer
 
@@ -23,19 +20,25 @@ _ORDER_ENTRIES = 2**20
 Scorer = Callable[[Examples, Array], float]
 
 
+def is_finite(state: State) -> bool:
+    are_finite = np.isfinite(state.values)
+    # This runs after every `partial_fit`, and `argmin` has far less overhead than `all`.
+    return bool(are_finite[are_finite.argmin()])
+
+
 def check_weights(state: State) -> None:
-    if not np.isfinite(state.values).all():
+    if not is_finite(state):
         raise DivergedError(
             "Solver produced non-finite parameter weights. The input data may contain large values and need "
             "to be preprocessed. Diverged: if the data is scaled, lower learning_rate_init."
         )
 
 
-def minimise(mlp: Any, state: State, examples: Examples, settings: Settings) -> None:
-    """SciPy's L-BFGS, on the trainer's loss and gradient."""
+def minimise(mlp: Any, trainer: Trainer) -> str | None:
+    """SciPy's L-BFGS, on the trainer's loss and gradient. Returns why, if it did not converge."""
     from scipy.optimize import minimize
 
-    trainer = Trainer(state, examples, settings, 0)
+    state = trainer.state
     matrices, norms = state.parameters()
     ends = np.cumsum([matrix.size for matrix in matrices])
 
@@ -54,12 +57,12 @@ def minimise(mlp: Any, state: State, examples: Examples, settings: Settings) -> 
     result = minimize(objective, flat(matrices), method="L-BFGS-B", jac=True, options=options)
     load(result.x)
     mlp.n_iter_, mlp.loss_ = min(result.nit, mlp.max_iter), result.fun
-    if result.status:
-        message = (
-            f"lbfgs failed to converge after {mlp.n_iter_} iteration(s): "
-            f"{result.message}. Raise max_iter, or scale the data."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if not result.status:
+        return None
+    return (
+        f"lbfgs failed to converge after {mlp.n_iter_} iteration(s): "
+        f"{result.message}. Raise max_iter, or scale the data."
+    )
 
 
 class Descent:
@@ -68,23 +71,29 @@ class Descent:
     def __init__(self, rate: float) -> None:
         self.learning_rate = self._first_rate = float(rate)
 
+    def copy(self) -> "Descent":
+        copy = Descent(self._first_rate)
+        copy.learning_rate = self.learning_rate
+        return copy
+
     def run(
         self,
         mlp: Any,
         trainer: Trainer,
         random: Any,
-        epochs: int,
+        is_partial: bool,
         validation: Examples | None,
         score: Scorer,
-    ) -> bool:
-        """Returns whether it stopped of itself. `random` may be a seed, to be used only if needed."""
+    ) -> str | None:
+        """Returns why, if it did not converge. `random` may be a seed, to be used only if needed."""
         rows = len(trainer.examples.rows)
-        order = trainer.examples.rows.copy()
+        epochs = 1 if is_partial else mlp.max_iter
         # The order within a single batch changes nothing, unless the caller can see the generator.
         shuffles = mlp.shuffle and (
             rows > trainer.batch_size or isinstance(mlp.random_state, np.random.RandomState)
         )
         shuffle = check_random_state(random).shuffle if shuffles else None
+        order = trainer.examples.rows.copy() if shuffles else trainer.examples.rows
         first = trainer.state.values.copy() if validation else None
         # A warm start that never beats the earlier score keeps its last weights, as scikit-learn's does.
         best, mlp.n_iter_ = None, 0
@@ -103,39 +112,42 @@ class Descent:
                 losses = trainer.train(self._rates(mlp, rows, count), orders=orders).tolist()
                 if not math.isfinite(losses[-1]) and validation is None:
                     check_weights(trainer.state)
-                mlp.loss_curve_ += losses
+                mlp._new_losses += losses
                 mlp.n_iter_ += len(losses)
                 mlp.t_ += rows * len(losses)
                 mlp.loss_ = losses[-1]
-                _say(mlp, f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}" if mlp.verbose else "")
+                if mlp.verbose:
+                    _say(mlp, f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
                 if validation is None:
                     _judge_losses(mlp, losses)
                 elif _judge_score(mlp, trainer, validation, score):
                     best = trainer.state.values.copy()
-                if validation and not np.isfinite(trainer.state.values).all():
+                if validation and not is_finite(trainer.state):
                     best = first if best is None else best
-                    message = (
+                    return (
                         f"Diverged at learning rate {self.learning_rate:g}; "
                         "keeping the best weights before that."
                     )
-                    warnings.warn(message, ConvergenceWarning, stacklevel=5)
-                    return True
                 if mlp._no_improvement_count > mlp.n_iter_no_change and self._stops(mlp):
-                    return True
+                    return None
         finally:
             trainer.calibrate()
             if best is not None:
                 trainer.state.values[:] = best
-        return False
+        if is_partial:
+            return None
+        return (
+            f"Stochastic Optimizer: Maximum iterations ({epochs}) reached "
+            "and the optimization hasn't converged yet."
+        )
 
     def _rates(self, mlp: Any, rows: int, count: int) -> Array:
-        rates = np.full(count + 1, self.learning_rate)
+        rates = np.array([self.learning_rate] * count)
         if mlp.solver == "sgd" and mlp.learning_rate == "invscaling":
-            rates[1:] = (
-                self._first_rate / (mlp.t_ + rows * np.arange(1, count + 1) + 1.0) ** mlp.power_t
-            )
-            self.learning_rate = float(rates[-1])
-        return rates[:-1]
+            seen = mlp.t_ + rows * np.arange(1, count + 1)
+            later = self._first_rate / (seen + 1.0) ** mlp.power_t
+            rates[1:], self.learning_rate = later[:-1], float(later[-1])
+        return rates
 
     def _stops(self, mlp: Any) -> bool:
         watched = "Validation score" if mlp.early_stopping else "Training loss"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xornet.errors import DivergedError, SettingError
+from xornet.training.architecture import Parameters
 from xornet.training.examples import Examples
 from xornet.training.settings import Settings
 from xornet.training.state import State
@@ -97,6 +98,23 @@ class Fit:
                 self.trainer.calibrate()
             else:
                 self.state.values[:] = self._best_values
+
+    def present_parameters(self) -> Parameters:
+        """For the watcher: the parameters as they would be kept now. Training is not affected."""
+        if not math.isfinite(self.state.largest()):
+            raise self._diverged()
+        parameters, architecture = self.state.parameters(), self.state.architecture
+        if architecture.precision == "float":
+            return parameters
+        # The running trainer is in the middle of an epoch, so another one measures batch norm. It
+        # does that only after a step, which here has one batch and a rate of 0.
+        state = State.of(architecture, self.state.rule, parameters)
+        one_batch = replace(self.examples, rows=self.examples.rows[: self.trainer.batch_size])
+        trainer = Trainer(state, one_batch, self.settings, seed=0)
+        trainer.train(np.zeros(1))
+        trainer.use(self.examples)
+        trainer.calibrate()
+        return state.parameters()
 
     def _train(self) -> None:
         epochs = self.settings.epochs or 0
