@@ -2,19 +2,27 @@ import copy
 import inspect
 import pickle
 import re
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn import neural_network
 from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import blobs, python
 
 import xornet
-from xornet import MLPClassifier, MLPRegressor
+from xornet import DataError, DivergedError, MLPClassifier, MLPRegressor, SettingError
+from xornet.data.builtin import builtin
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, Y = blobs(230, 5, 4)
@@ -26,10 +34,14 @@ TARGETS = {
     "values": (MLPRegressor, X[:, :3] ** 2, {}),
     "counts": (MLPRegressor, Y * 2, {"loss": "poisson"}),
 }
+# The Poisson loss and sample weights came to scikit-learn's MLPs together, in 1.7.
+ORACLE_IS_OLD = "loss" not in neural_network.MLPRegressor().get_params()
+CHECKS = parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
 
 
+# Older versions of scikit-learn give the checks as a generator, which pytest has deprecated.
 @pytest.mark.filterwarnings("ignore")
-@parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learns_checks(estimator, check):
     # scikit-learn's suite gives its own MLPs these settings for this check.
     if "sample_weight_equivalence_on_dense" in check.func.__name__:
@@ -67,6 +79,8 @@ def test_scikit_learns_own_tests_pass_where_they_use_the_public_interface(tmp_pa
 def test_every_parameter_and_fitted_attribute_is_there(ours):
     theirs = getattr(neural_network, ours.__name__)
     own, expected = (list(inspect.signature(kind).parameters.values()) for kind in (ours, theirs))
+    if ORACLE_IS_OLD:
+        own = [parameter for parameter in own if parameter.name != "loss"]
     assert [(p.name, p.kind, p.default) for p in own[: len(expected)]] == [
         (p.name, p.kind, p.default) for p in expected
     ]
@@ -110,6 +124,8 @@ def assert_alike(ours, theirs, x=X):
 @pytest.mark.parametrize("task", TARGETS)
 def test_the_same_seed_gives_scikit_learns_model(task, solver):
     kind, y, options = TARGETS[task]
+    if ORACLE_IS_OLD and "loss" in options:
+        pytest.skip("This scikit-learn has no Poisson loss.")
     assert_alike(*(mlp.fit(X, y) for mlp in both(kind, solver=solver, batch_size=64, **options)))
 
 
@@ -149,8 +165,9 @@ def test_the_same_seed_gives_scikit_learns_model(task, solver):
 @pytest.mark.parametrize("task", ["binary", "classes"])
 def test_schedules_stopping_weights_and_warm_starts_match(task, options):
     kind, y, _ = TARGETS[task]
-    pair, weights = both(kind, warm_start=True, **options), 1 + np.arange(len(X)) % 3
-    assert_alike(*(mlp.fit(X, y, weights).fit(X, y) for mlp in pair))
+    pair = both(kind, warm_start=True, **options)
+    weights = {} if ORACLE_IS_OLD else {"sample_weight": 1 + np.arange(len(X)) % 3}
+    assert_alike(*(mlp.fit(X, y, **weights).fit(X, y) for mlp in pair))
     assert pair[0].validation_scores_ == pytest.approx(pair[1].validation_scores_)
 
 
@@ -245,9 +262,218 @@ def test_additions_learn_and_their_model_saves(tmp_path, options):
     )
 
 
+def saved(mlp):
+    """Everything that a pickle keeps, which includes the optimiser and a random generator."""
+    return joblib.hash(mlp)
+
+
+WIDER = pd.DataFrame(np.hstack([X, X]), columns=list("abcdefghij"))
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+@pytest.mark.parametrize(
+    ("options", "arguments", "cause"),
+    [
+        ({}, (WIDER, Y + 1, np.ones(3)), "sample_weight"),
+        ({}, (WIDER, X[:, 0]), "Unknown label type"),
+        ({"class_weight": {9: 1}}, (WIDER, Y + 1), "class_weight"),
+        ({"hidden_layer_sizes": (3, 2.5)}, (WIDER, Y + 1), "hidden_layer_sizes"),
+        ({"solver": "lbfgs", "dropout": 0.1}, (WIDER, Y + 1), "smooth"),
+        ({"early_stopping": True}, (WIDER[:9], Y[:9] + 1), "validation set"),
+        ({"precision": "xnor", "batch_size": 1}, (WIDER, Y + 1), "batch norm"),
+        ({"alpha": 1e300}, (WIDER, Y + 1, 1e-30), "non-finite"),
+        ({"warm_start": True, "alpha": 1e300}, (X, Y, 1e-30), "non-finite"),
+    ],
+)
+def test_a_refused_fit_changes_nothing(options, arguments, cause, is_fitted):
+    mlp = MLPClassifier(max_iter=2, random_state=np.random.RandomState(0))
+    if is_fitted:
+        mlp.fit(X, Y)
+    before = saved(mlp.set_params(**options))
+    with pytest.raises(ValueError, match=cause):
+        mlp.fit(*arguments)
+    assert saved(mlp) == before
+
+
+@pytest.mark.filterwarnings("ignore:Got `batch_size`")
+@pytest.mark.parametrize(
+    ("x", "y", "cause"),
+    [
+        (X[:1] * 1e30, [1e30], "non-finite"),
+        (X * 1e300, Y, "too large"),
+        (X, X, "5 outputs"),
+        (X[:, :4], Y, "4 features"),
+    ],
+)
+def test_partial_fit_goes_on_after_a_refusal_as_if_there_was_none(x, y, cause):
+    options = {"solver": "sgd", "learning_rate": "invscaling", "random_state": 0}
+    mlp, twin = (MLPRegressor(**options).partial_fit(X.astype(np.float32), Y) for _ in range(2))
+    with pytest.raises(ValueError, match=cause):
+        mlp.partial_fit(x, y)
+    assert saved(mlp.partial_fit(X, Y)) == saved(twin.partial_fit(X, Y))
+
+
+def test_a_step_that_overflows_is_refused_though_its_loss_is_finite():
+    mlp = MLPRegressor(solver="sgd", learning_rate_init=1e300, random_state=0)
+    with pytest.raises(DivergedError):
+        mlp.partial_fit(X[:1], [1e100])
+    assert not hasattr(mlp, "n_features_in_")
+
+
+def test_a_refused_first_partial_fit_does_not_fix_the_classes():
+    mlp = MLPClassifier(random_state=0)
+    with pytest.raises(DataError, match="not in"):
+        mlp.partial_fit(X, Y, classes=[0, 1])
+    assert mlp.partial_fit(X, Y, classes=range(4)).classes_.tolist() == [0, 1, 2, 3]
+
+
+def test_a_refused_prediction_does_not_spoil_the_next_partial_fit():
+    mlp = MLPRegressor(random_state=0).partial_fit(X.astype(np.float32), Y)
+    with pytest.raises(DataError, match="too large"):
+        mlp.predict(X[:1] * 1e300)
+    assert len(mlp.partial_fit(X.astype(np.float32), Y).loss_curve_) == 2
+
+
+@pytest.mark.parametrize(
+    "change", [{"activation": "tanh"}, {"precision": "xnor"}, {"loss": "poisson"}]
+)
+def test_training_on_as_another_kind_of_network_is_refused(change):
+    mlp = MLPRegressor(random_state=0).partial_fit(X, Y)
+    with pytest.raises(SettingError, match="must stay"):
+        mlp.set_params(**change).partial_fit(X, Y)
+
+
+def test_weights_that_do_not_fit_are_refused_when_assigned():
+    mlp = MLPRegressor(max_iter=1, random_state=0).fit(X, Y)
+    before = mlp.predict(X)
+    with pytest.raises(DataError, match=r"\(5, 100\)"):
+        mlp.coefs_ = [matrix.T for matrix in mlp.coefs_]
+    with pytest.raises(DataError, match="missing"):
+        mlp.intercepts_ = [bias * np.nan for bias in mlp.intercepts_]
+    np.testing.assert_array_equal(mlp.predict(X), before)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_parameters_are_refused_where_scikit_learn_refuses_them(kind):
+    def refuses(kind, name, value):
+        try:
+            kind(**{name: value}).fit(None, None)
+        except ValueError as error:
+            return f"'{name}' parameter" in str(error)
+
+    theirs = getattr(neural_network, kind.__name__)
+    values = (
+        -1,
+        0,
+        0.0,
+        0.5,
+        1,
+        1.0,
+        2,
+        2**32,
+        np.inf,
+        np.nan,
+        None,
+        True,
+        np.int8(3),
+        np.float32(0.5),
+    )
+    for name in theirs().get_params():
+        for value in values:
+            assert refuses(kind, name, value) == refuses(theirs, name, value), (name, value)
+    assert all(refuses(kind, name, object()) for name in kind().get_params())
+
+
+class Screen:
+    """Stands for stdout, so that `verbose` calls a function after each epoch."""
+
+    def __init__(self, after_epoch):
+        self.write = lambda text: text.startswith("Iteration") and after_epoch(text)
+
+
+def test_ctrl_c_keeps_the_weights_so_far(monkeypatch):
+    def interrupt(text):
+        if text.startswith("Iteration 3"):
+            raise KeyboardInterrupt
+
+    mlp = MLPClassifier(max_iter=1, random_state=0).fit(WIDER, Y + 1)
+    monkeypatch.setattr(sys, "stdout", Screen(interrupt))
+    with pytest.raises(KeyboardInterrupt):
+        mlp.set_params(max_iter=9, verbose=True).fit(X, Y)
+    assert_alike(mlp, MLPClassifier(max_iter=3, random_state=0).fit(X, Y))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_other_threads_get_the_last_whole_fit_without_waiting(monkeypatch, method):
+    mlp, seen = MLPRegressor(max_iter=2, random_state=0).partial_fit(X, Y), []
+    before = copy.deepcopy(mlp).predict(X)
+
+    def look():
+        seen.extend([mlp.predict(X), pickle.loads(pickle.dumps(mlp)).predict(X)])
+
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(sys, "stdout", Screen(lambda _: pool.submit(look).result(timeout=60)))
+        getattr(mlp.set_params(verbose=True), method)(X, -Y)
+    np.testing.assert_allclose(seen, [before] * max(len(seen), 2), atol=1e-12)
+    assert not np.allclose(mlp.predict(X), before)
+
+
+def test_a_convergence_warning_that_is_raised_leaves_the_fitted_model():
+    mlp = MLPRegressor(max_iter=2, random_state=0)
+    with pytest.warns(ConvergenceWarning) as caught:
+        expected = clone(mlp).fit(X, Y).predict(X)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"), pytest.raises(ConvergenceWarning):
+        mlp.fit(X, Y)
+    np.testing.assert_array_equal(mlp.predict(X), expected)
+
+
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_pickles_hold_no_lock_and_train_on(protocol):
+    mlp = MLPRegressor(random_state=0).partial_fit(X, Y)
+    data = pickle.dumps(mlp, protocol)
+    assert b"lock" not in data.lower()
+    assert_alike(pickle.loads(data).partial_fit(X, Y), mlp.partial_fit(X, Y))
+
+
+class Narrow(MLPClassifier):
+    def __init__(self, width=3):
+        super().__init__((width,), max_iter=5, random_state=0)
+        self.width = width
+
+    def fit(self, X, y):
+        self.rows_ = len(X)
+        return super().fit(X, y)
+
+
+def test_subclasses_and_isinstance():
+    mlp = clone(Narrow(7)).fit(X, Y)
+    assert (mlp.coefs_[0].shape, mlp.rows_, repr(mlp)) == ((5, 7), len(X), "Narrow(width=7)")
+    assert isinstance(mlp, neural_network.MLPClassifier)
+    assert isinstance(MLPRegressor(), neural_network.MLPRegressor)
+    assert not isinstance(mlp, neural_network.MLPRegressor)
+
+
+def test_sample_weights_are_routed_on_request():
+    weights, folds = 1 + np.arange(len(X)) % 3, [(np.arange(200), np.arange(200, 230))]
+    mlp = MLPRegressor(max_iter=3, random_state=0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        mlp.set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        mlp.set_partial_fit_request(sample_weight=True)
+        results = cross_validate(
+            mlp, X, Y, cv=folds, params={"sample_weight": weights}, return_estimator=True
+        )
+    assert_alike(results["estimator"][0], mlp.fit(X[:200], Y[:200], weights[:200]))
+
+
+def test_the_built_in_digits_are_scikit_learns():
+    digits, theirs, is_test = builtin("digits"), load_digits(), np.arange(1797) % 5 == 4
+    np.testing.assert_array_equal(digits.x, theirs.images[~is_test])
+    np.testing.assert_array_equal(digits.y, theirs.target[~is_test])
+
+
 def test_a_grid_search_on_a_dask_cluster_uses_one_thread_a_worker():
     from distributed import Client, LocalCluster
-    from sklearn.model_selection import GridSearchCV
 
     def threads_used(mlp, x, y):
         return mlp.model_.threads

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -116,10 +117,81 @@ def test_early_stopping_keeps_the_best_epoch(precision):
     assert kept == pytest.approx(min(history.validation_loss), rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::xornet.LearningWarning")
 @pytest.mark.parametrize("epochs", [None, 30])
 def test_a_validation_share_is_held_out(epochs):
-    net = small().fit(X, Y, epochs=epochs, validation=0.2)
-    assert net.history.validation_error[net.history.best_epoch] < 0.1
+    # Each row has an input of its own, whose weights change only if that row is trained on.
+    x, y = np.eye(50), np.arange(50) % 3
+    net = NeuralNetwork([50, 3], seed=0)
+    before = net.weights[0][1:]
+    history = net.fit(x, y, epochs=epochs, validation=0.2).history
+    is_held_out = (net.weights[0][1:] == before).all(axis=1)
+    assert is_held_out.sum() == 10
+    losses = -np.log(net.predict(x)[np.arange(50), y])
+    assert min(history.validation_loss) == pytest.approx(losses[is_held_out].mean(), rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::xornet.LearningWarning")
+@pytest.mark.parametrize("precision", ["float", "binary-weight", "xnor"])
+@pytest.mark.parametrize(
+    ("x", "y", "options"),
+    [
+        (X, Y, {"epochs": 9, "validation": 0.2, "dropout": 0.2}),
+        (X * 50 + 900, X[:, :3] * 300 - 5000, {}),
+    ],
+    ids=["classes", "scaled"],
+)
+def test_progress_sees_the_present_network_and_leaves_training_alone(x, y, options, precision):
+    def make():
+        return NeuralNetwork([4, 40, 40, 3], "relu", precision=precision, seed=0)
+
+    net, seen = make(), []
+
+    def look(progress):
+        if len(seen) < 2:
+            twins = copy.deepcopy(net), pickle.loads(pickle.dumps(net))
+            outputs = [net.predict(x), net.model.run(x), *(twin.predict(x) for twin in twins)]
+            seen.append((outputs, copy.deepcopy(net.weights), net.output))
+            twins[0].fit(x, y, epochs=1)
+            net.weights[0][:] = 0
+
+    net.fit(x, y, progress=look, **options)
+    unwatched = make().fit(x, y, **options)
+    assert_same_weights(net.weights, unwatched.weights)
+    assert net.history.loss == unwatched.history.loss
+
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    stopped = make()
+    with pytest.raises(KeyboardInterrupt):
+        stopped.fit(x, y, progress=interrupt, **options)
+    (outputs, weights, output), (later_outputs, *_) = seen
+    assert output == net.output != "relu"
+    assert_same_weights(weights, stopped.weights)
+    assert_same_weights(outputs, [stopped.predict(x)] * 4)
+    assert not np.array_equal(later_outputs[0], outputs[0])
+
+
+def test_another_thread_predicts_without_waiting_for_a_fit():
+    net, seen = small(), []
+
+    def look(progress):
+        seen.append(pool.submit(net.predict, X).result(timeout=60))
+
+    with ThreadPoolExecutor(1) as pool:
+        net.fit(X, Y, epochs=5, progress=look)
+    np.testing.assert_array_equal(seen[-1], net.predict(X))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda net: net.fit(X, Y), lambda net: setattr(net, "weights", net.weights)]
+)
+def test_a_change_from_inside_progress_is_refused_and_not_lost_silently(change):
+    net = small()
+    with pytest.raises(SettingError, match="inside its own fit"):
+        net.fit(X, Y, epochs=1, progress=lambda _: change(net))
+    assert_same_weights(net.fit(X, Y, epochs=1).weights, small().fit(X, Y, epochs=1).weights)
 
 
 def test_ctrl_c_keeps_what_was_learned():

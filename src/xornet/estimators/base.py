@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from xornet.errors import DataError, SettingError
 from xornet.estimators import solvers
 from xornet.estimators.parameters import Rule, check_parameters, hidden_sizes
-from xornet.estimators.weights import Weights
+from xornet.estimators.weights import Runner, Weights
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.model import Model
@@ -178,23 +178,26 @@ class Perceptron(BaseEstimator):
         """An array that scikit-learn's checks would pass as it is, if its values are finite."""
         is_array = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and len(X) > 0
         return (
-            is_array
-            and X.shape[1] == weights.state.architecture.sizes[0]
-            and "feature_names_in_" not in self.__dict__
+            is_array and X.shape[1] == weights.inputs and "feature_names_in_" not in self.__dict__
         )
 
     def _outputs(self, X: Any) -> tuple[Array, Array | None]:
         """The last layer's activations, and the classes of the same fit if a row has just one."""
         with self._locks.access:
-            weights, attributes = self._fitted(), self.__dict__
+            attributes = self.__dict__
+            weights = attributes.get("_weights") or self._fitted()
             classes = None if attributes.get("_is_multilabel") else attributes.get("classes_")
-            if not self._is_plain(X, weights):
+            runner: Runner | None
+            if self._is_plain(X, weights):
+                runner = weights.ready_model
+            else:
                 X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
-                X = _safe_to_read(X)
+                X, runner = _safe_to_read(X), None
                 weights.check_width(X)
-            if weights.trainer and (outputs := weights.outputs_from_trainer(X)) is not None:
-                return outputs, classes
-            runner = weights.runner(X)
+            if runner is None:
+                if (outputs := weights.outputs_from_trainer(X)) is not None:
+                    return outputs, classes
+                runner = weights.runner(X)
         try:
             return runner.run(X), classes
         except DataError as error:
@@ -204,7 +207,7 @@ class Perceptron(BaseEstimator):
         raise refusal
 
     def _checked_data(self, X: Any, y: Any, is_first: bool) -> tuple[Any, Array]:
-        if not is_first and self._is_plain(X, self._weights) and math.isfinite(X.sum()):
+        if not is_first and self._is_plain(X, self._weights) and solvers.is_finite(X):
             plain = np.asarray(y)
             if plain.shape == X.shape[:1] and (
                 plain.dtype.kind in "iub" or self._takes_as_is(plain)
@@ -221,7 +224,7 @@ class Perceptron(BaseEstimator):
 
     def _takes_as_is(self, y: Array) -> bool:
         return (
-            math.isfinite(y.sum())
+            solvers.is_finite(y)
             if y.dtype.kind == "f"
             else y.dtype.kind == "U" and not self._has_numeric_targets
         )
@@ -262,7 +265,7 @@ class Perceptron(BaseEstimator):
         weights = vars(self).get("_weights")
         if weights is None or weights is vars(original).get("_weights") or not weights.trainer:
             return False
-        return weights.trainer.has_stepped and solvers.is_finite(weights.state)
+        return weights.trainer.has_stepped and solvers.is_finite(weights.state.values)
 
     def _adopt(self, draft: Self, is_partial: bool) -> None:
         if not is_partial:

@@ -20,14 +20,14 @@ _ORDER_ENTRIES = 2**20
 Scorer = Callable[[Examples, Array], float]
 
 
-def is_finite(state: State) -> bool:
-    are_finite = np.isfinite(state.values)
-    # This runs after every `partial_fit`, and `argmin` has far less overhead than `all`.
-    return bool(are_finite[are_finite.argmin()])
+def is_finite(array: Array) -> bool:
+    are_finite = np.isfinite(array)
+    # This runs in every `partial_fit`, and `argmin` has far less overhead than `all`.
+    return are_finite.item(are_finite.argmin())
 
 
 def check_weights(state: State) -> None:
-    if not is_finite(state):
+    if not is_finite(state.values):
         raise DivergedError(
             "Solver produced non-finite parameter weights. The input data may contain large values and need "
             "to be preprocessed. Diverged: if the data is scaled, lower learning_rate_init."
@@ -122,7 +122,7 @@ class Descent:
                     _judge_losses(mlp, losses)
                 elif _judge_score(mlp, trainer, validation, score):
                     best = trainer.state.values.copy()
-                if validation and not is_finite(trainer.state):
+                if validation and not is_finite(trainer.state.values):
                     best = first if best is None else best
                     return (
                         f"Diverged at learning rate {self.learning_rate:g}; "

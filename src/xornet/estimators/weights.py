@@ -30,6 +30,9 @@ class Weights:
 
     def __init__(self, state: State, interface: Interface, threads: int | None) -> None:
         self.state, self.interface, self.threads = state, interface, threads
+        self.inputs = state.architecture.sizes[0]
+        self.ready_model: Model | None = None
+        """The model, while no arrays are lent and so nothing can put it out of date."""
         self.trainer: Trainer | None = None
         self.trainer_key: object = None
         self._spare: State | None = None
@@ -68,13 +71,15 @@ class Weights:
         return successor
 
     def check_width(self, x: Any) -> None:
-        inputs = self.state.architecture.sizes[0]
-        if x.shape[1] != inputs:
-            raise DataError(f"X has {x.shape[1]} features, but the network has {inputs} inputs.")
+        if x.shape[1] != self.inputs:
+            raise DataError(
+                f"X has {x.shape[1]} features, but the network has {self.inputs} inputs."
+            )
 
     def lend(self) -> tuple[list[Array], list[Array]]:
         """`coefs_` and `intercepts_`. Whatever is done to them counts from the next call on."""
         if self._lent is None:
+            self.ready_model = None
             matrices = self.state.parameters().weights
             self._lent = (
                 [matrix[1:].copy() for matrix in matrices],
@@ -119,9 +124,11 @@ class Weights:
             self._model = Model(
                 self.state.architecture.graph(self.state.parameters()), self.interface, self.threads
             )
+        if self._lent is None:
+            self.ready_model = self._model
         return self._model
 
-    def runner(self, x: Any) -> "Model | _SparseRunner":
+    def runner(self, x: Any) -> "Runner":
         """What runs this float array or CSR matrix. It needs no lock, and no later fit changes it."""
         model = self.model()
         if isinstance(x, np.ndarray):
@@ -136,8 +143,11 @@ class Weights:
         if self._model is not None or trainer is None or not isinstance(x, np.ndarray):
             return None
         self._asked += 1
+        if self._asked > _FEW_CALLS or len(x) > _FEW_ROWS:
+            return None
         # A value that it cannot hold would leave the trainer unfit for the next `partial_fit`.
-        if self._asked > _FEW_CALLS or len(x) > _FEW_ROWS or not abs(x).max() < _LARGEST_FLOAT32:
+        sizes = np.abs(x)
+        if not sizes.item(sizes.argmax()) < _LARGEST_FLOAT32:
             return None
         like = trainer.examples
         if not isinstance(like.x, np.ndarray) or self.state.architecture.precision != "float":
@@ -162,3 +172,6 @@ class _SparseRunner:
     def run(self, x: Any) -> Array:
         sums = self._first.run(x)
         return self._rest.run(sums) if self._rest else sums.copy()
+
+
+Runner = Model | _SparseRunner
