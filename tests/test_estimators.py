@@ -165,6 +165,8 @@ def test_the_same_seed_gives_scikit_learns_model(task, solver):
 @pytest.mark.parametrize("task", ["binary", "classes"])
 def test_schedules_stopping_weights_and_warm_starts_match(task, options):
     kind, y, _ = TARGETS[task]
+    if ORACLE_IS_OLD and task == "classes":
+        y = Y  # Its early stopping fails on text labels.
     pair = both(kind, warm_start=True, **options)
     weights = {} if ORACLE_IS_OLD else {"sample_weight": 1 + np.arange(len(X)) % 3}
     assert_alike(*(mlp.fit(X, y, **weights).fit(X, y) for mlp in pair))
@@ -182,6 +184,8 @@ def test_partial_fit_matches_through_changing_batches_edits_and_pickles():
     assert_alike(*pair)
 
 
+# scikit-learn 1.6 passes an option that SciPy has since deprecated.
+@pytest.mark.filterwarnings("ignore:scipy.optimize:DeprecationWarning")
 def test_lbfgs_finds_the_same_minimum():
     ours, theirs = (mlp.fit(X, Y) for mlp in both(MLPClassifier, solver="lbfgs", activation="tanh"))
     assert ours.loss_ == pytest.approx(theirs.loss_, rel=1e-5)

@@ -118,7 +118,12 @@ def test_class_numbers_for_labels_whole_inputs_and_edited_weights():
     ("model", "y"),
     [
         (ensemble.BaggingClassifier(MLPClassifier(**OPTIONS), 2, random_state=0), Y),
-        (ensemble.StackingClassifier([("mlp", MLPClassifier(**OPTIONS))], cv=2), Y),
+        (
+            ensemble.StackingClassifier(
+                [("mlp", MLPClassifier(**OPTIONS))], MLPClassifier(**OPTIONS), cv=2
+            ),
+            Y,
+        ),
         (ensemble.VotingRegressor([("mlp", MLPRegressor(**OPTIONS))]), X[:, 0]),
         (CalibratedClassifierCV(MLPClassifier(**OPTIONS), cv=2), Y),
         (OneVsRestClassifier(MLPClassifier(**OPTIONS)), Y),

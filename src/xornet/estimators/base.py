@@ -239,7 +239,6 @@ class Perceptron(BaseEstimator):
             values, checked = self._ruled_values(draft), draft.__dict__.get("_last_checked")
             if checked is None or not all(map(operator.is_, values, checked)):
                 check_parameters(draft, self._rules)
-                self._last_checked = values
             random = draft.random_state
             random_before = (
                 random.get_state(legacy=False)
@@ -257,6 +256,7 @@ class Perceptron(BaseEstimator):
                     random.set_state(random_before)
                 raise
             self._adopt(draft, is_partial)
+            self._last_checked = values
         if warning:
             warnings.warn(warning, ConvergenceWarning, stacklevel=3)
         return self
