@@ -41,10 +41,9 @@ COPIERS = [copy.copy, copy.deepcopy, lambda subject: pickle.loads(pickle.dumps(s
 )
 def test_random_calls_keep_every_rule(hazards, first_seed):
     result = python("-X", "faulthandler", __file__, hazards, first_seed, 24)
-    assert result.returncode >= 0, (
-        f"Crashed with signal {-result.returncode}: {result.stderr[-3000:]}"
-    )
-    assert result.returncode == 0, result.stdout[:6000] + result.stderr[-3000:]
+    stacks = result.stderr.partition("Extension modules")[0]
+    assert result.returncode >= 0, f"Crashed with signal {-result.returncode}: {stacks}"
+    assert result.returncode == 0, result.stdout[:6000] + stacks
 
 
 def forward(x, coefs, intercepts, activation, output):
