@@ -42,11 +42,11 @@ C_OUTPUTS = """
 #include "m.h"
 #undef main
 int main(void) {
-    static m_workspace work; static m_input input[m_INPUTS]; static float output[m_OUTPUTS];
+    static m_workspace work; static m_input input[m_INPUTS]; static m_output output[m_OUTPUTS];
     static const char *cells[m_CELLS];
     while (m_read_row(cells) && !ENCODE) {
         m_run(input, output, &work);
-        for (int i = 0; i < m_OUTPUTS; i++) printf("%.9g ", output[i]);
+        for (int i = 0; i < m_OUTPUTS; i++) printf("%.17g ", output[i]);
     }
     return 0;
 }
@@ -109,7 +109,8 @@ def in_onnxruntime(model, rows, folder):
         for column, cells in zip(columns, zip(*rows, strict=True), strict=False)
         if column.is_input
     ]
-    feeds = feeds or [np.float32(rows).reshape(-1, *model.graph.input_size)]
+    dtype = np.float64 if "double" in session.get_inputs()[0].type else np.float32
+    feeds = feeds or [dtype(rows).reshape(-1, *model.graph.input_size)]
     outputs, *labels = session.run(
         None, {each.name: feed for each, feed in zip(session.get_inputs(), feeds, strict=True)}
     )
@@ -130,15 +131,17 @@ def _feed(column, cells):
     )[:, None]
 
 
-def in_qonnx(model, x, folder):
+def in_qonnx(model, x, folder, is_cleaned):
     from qonnx.core.modelwrapper import ModelWrapper
     from qonnx.core.onnx_exec import execute_onnx
+    from qonnx.util.cleanup import cleanup_model
 
     model.export(folder / "q.onnx", qonnx=True)
     wrapped = ModelWrapper(str(folder / "q.onnx"))
-    return [
-        execute_onnx(wrapped, {"input": np.float32(row).reshape(1, *model.graph.input_size)})[
-            "output"
-        ]
-        for row in x
-    ]
+    if is_cleaned:
+        wrapped = cleanup_model(wrapped)
+        wrapped.save(folder / "q.onnx")
+    (source,), (result,) = wrapped.graph.input, wrapped.graph.output
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
+    rows = np.array(x, dtype).reshape(-1, 1, *model.graph.input_size)
+    return [execute_onnx(wrapped, {source.name: row})[result.name] for row in rows]

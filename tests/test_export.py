@@ -7,26 +7,33 @@ import numpy as np
 import pandas as pd
 import pytest
 from exports import STRICT, in_c, in_node, in_onnxruntime, in_python, in_qonnx, run, tool
+from onnx_graphs import Builder
 from support import ROOT, SHARED, blobs, needs_shared
 
 import xornet
 from xornet import Model, SettingError
 from xornet.data.builtin import builtin
 from xornet.data.logic.truth_tables import all_rows
-from xornet.graph.graph import Graph, Node
+from xornet.graph.graph import LAYER_TYPES, Graph, Node
+from xornet.graph.interface import Column, Interface
 from xornet.graph.layers import (
     ACTIVATIONS,
     Activation,
     Affine,
+    BatchNorm,
     Clip,
     Dense,
+    Divide,
+    Layer,
+    PerChannel,
     PRelu,
     Signs,
     Softmax,
     Threshold,
 )
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
-from xornet.graph.structure import Add, Concat, Multiply, Reshape, Slice, Transpose
+from xornet.graph.structure import Add, Concat, Mask, Multiply, Pairwise, Reshape, Slice, Transpose
+from xornet.onnx.importer import convert
 
 ODD = '*/ "x" \\'
 ODDER = "é??/</script>''' \"\"\" xn_run %s"
@@ -124,6 +131,33 @@ def convolutional():
     return Model(Graph((3, 7, 6), tuple(nodes))), whole(4, 126).tolist()
 
 
+def far_values():
+    x = np.linspace(0, 1, 50)[:, None]
+    net = xornet.NeuralNetwork([1, 8, 2], seed=0, dtype="float64")
+    return net.fit(x + 1.7e9, np.hstack([x, -x]) * 60 + 1.7e9).model, (x[::7] + 1.7e9).tolist()
+
+
+def selections():
+    """Division, a mask over infinities, and a pool whose padding is as large as its kernel."""
+    layers = [
+        (Divide(np.float32([41, 0, -0.1])), 0),
+        (
+            Threshold(
+                np.float32([0, 1, -1]), np.array([False, True, False]), np.float32([1, 1, 9])
+            ),
+            0,
+        ),
+        (Mask(), 1, 2),
+        (Clip(np.full(3, -50, np.float32), np.full(3, np.inf, np.float32)), 3),
+        (Activation("tanh"), 4),
+        (Add(), 5, 2),
+        (Concat(), 6, 6),
+        (MaxPool(Window((2, 2), (3, 3), (3, 3), (0, 0, 2, 2))), 7),
+    ]
+    graph = Graph((3, 5, 5), tuple(Node(layer, tuple(inputs)) for layer, *inputs in layers))
+    return Model(graph), (whole(4, 75) + 0.5).tolist()
+
+
 def activations():
     names = [name for name in ACTIVATIONS if name != "sign"]
     nodes = [
@@ -135,7 +169,17 @@ def activations():
 
 CASES = {
     case.__name__: functools.cache(case)
-    for case in (gate, table, regression, multi_label, pixels, convolutional, activations)
+    for case in (
+        gate,
+        table,
+        regression,
+        multi_label,
+        pixels,
+        convolutional,
+        far_values,
+        selections,
+        activations,
+    )
 }
 CASES["xnor table"] = functools.cache(lambda: table("xnor"))
 
@@ -157,23 +201,54 @@ def assert_close(found, expected):
 def test_an_export_gives_the_engines_answers(case, runner, tmp_path):
     model, rows = CASES[case]()
     printed, outputs = runner(model, rows, tmp_path)
-    assert_close(outputs, model.run(inputs_of(model, rows)))
+    offset = 0 if model.graph.output_offset is None else model.graph.output_offset
+    found = np.array(outputs, float).reshape(len(rows), *model.graph.sizes[-1])
+    assert_close(found - offset, model.run(inputs_of(model, rows)) - offset)
     expected = model.predict(rows).reshape(len(rows), -1)
     if model.interface.labels:
         assert printed == [",".join(map(str, row)) for row in expected.tolist()]
     else:
-        assert_close([line.split(",") for line in printed], expected)
+        assert_close(
+            np.array([line.split(",") for line in printed], float) - offset, expected - offset
+        )
+
+
+def test_the_cases_have_every_type_of_layer():
+    used = {type(node.layer) for case in CASES.values() for node in case()[0].graph.nodes}
+    assert set(LAYER_TYPES.values()) - used == {BatchNorm}
+
+
+@pytest.mark.parametrize("base", [Layer, PerChannel, Pairwise])
+def test_a_new_type_of_layer_never_passes_for_another(base, monkeypatch, tmp_path):
+    layer, inputs = type("Novel", (base,), {})(), (0, 0) if base is Pairwise else (0,)
+    with pytest.raises(xornet.ModelError, match="Novel"):
+        Graph((2,), (Node(layer, inputs),))
+    monkeypatch.setitem(LAYER_TYPES, "Novel", type(layer))
+    model = Model(Graph((2,), (Node(layer, inputs),)))
+    with pytest.raises(xornet.ModelError, match="Novel"):
+        model.run([[1, 2]])
+    for suffix in ".c", ".py", ".js", ".onnx", ".safetensors":
+        with pytest.raises(xornet.ModelError, match=r"Novel|cannot be saved"):
+            model.export(tmp_path / f"m{suffix}")
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("case", ["gate", "regression", "pixels", "convolutional"])
-def test_qonnx_runs_in_its_own_executor(case, tmp_path):
+@pytest.mark.parametrize("is_cleaned", [False, True])
+@pytest.mark.parametrize(
+    "case", ["gate", "regression", "pixels", "convolutional", "far_values", "selections"]
+)
+def test_qonnx_runs_in_its_own_executor_and_imports_again(case, is_cleaned, tmp_path):
     model, rows = CASES[case]()
-    assert_close(in_qonnx(model, rows[:3], tmp_path), model.run(rows[:3]))
+    offset = 0 if model.graph.output_offset is None else model.graph.output_offset
+    expected = model.run(rows[:3]) - offset
+    assert_close(np.concatenate(in_qonnx(model, rows[:3], tmp_path, is_cleaned)) - offset, expected)
+    again = xornet.load(tmp_path / "q.onnx")
+    assert_close(again.run(rows[:3]) - offset, expected)
+    assert again.summary().count("packed: XOR") == model.summary().count("packed: XOR")
 
 
 @pytest.mark.parametrize("qonnx", [False, True])
-@pytest.mark.parametrize("case", ["xnor table", "table", "pixels", "convolutional"])
+@pytest.mark.parametrize("case", ["xnor table", "table", "pixels", "convolutional", "far_values"])
 def test_our_onnx_imports_again_packed(case, qonnx, tmp_path):
     model, rows = CASES[case]()
     model.export(tmp_path / "m.onnx", qonnx=qonnx)
@@ -269,20 +344,120 @@ def test_mnist_fits_and_runs_on_a_cortex_m0(tmp_path):
     assert figures["QEMU"] == figures["Engine"]
 
 
+# Each cell, the category that it means, and whether ONNX's list of exact spellings has it.
+SPELLINGS = [
+    ("Private.", "Private", True),
+    (" PRIVATE", "Private", True),
+    ("\tprivate . ", None, True),
+    ("Self  employed", "Self employed", True),
+    ("self\N{NO-BREAK SPACE}employed", "Self employed", True),
+    ("  SELF \t Employed.  ", "Self employed", False),
+    ("Self", None, True),
+    ("Acme Inc", "Acme Inc.", True),
+    ("ZÜRICH", "Zürich", True),
+    ("ZU\u0308RICH", "Zürich", True),
+    ("zürich.", "Zürich", True),
+    ("Zurich", None, True),
+    ("STRASSE", "Straße", True),
+    ("МОСКВА", "Москва", True),
+    ("1234", "01234", True),
+    ("1234.0", "01234", True),
+    ("+001234,00", "01234", False),
+    ("1.234e3", None, True),
+    ("12340", None, True),
+    ("N/A", "", True),
+    ("x" * 500, None, True),
+]
+
+
+@functools.cache
+def category_model():
+    """Its output is the code of its one cell's category."""
+    categories = tuple(dict.fromkeys(meant for _, meant, _ in SPELLINGS if meant is not None))
+    columns = Column("kind", "category", categories), Column("y", "target")
+    return Model(Graph.chain(1, [Activation("round")]), Interface(columns=columns))
+
+
+@pytest.mark.parametrize("runner", [None, in_c, in_python, in_node, in_onnxruntime])
+def test_a_cell_means_the_same_category_in_every_language(runner, tmp_path):
+    model = category_model()
+    categories = model.interface.columns[0].categories
+    cases = [case for case in SPELLINGS if case[2] or runner is not in_onnxruntime]
+    rows = [[cell] for cell, _, _ in cases]
+    codes = runner(model, rows, tmp_path)[1] if runner else model.predict(rows)
+    expected = [-1 if meant is None else categories.index(meant) for _, meant, _ in cases]
+    assert np.float32(codes).ravel().tolist() == expected
+
+
+AVR_PROGRAM = """
+#include <avr/io.h>
+#include <avr/sleep.h>
+#include "m.h"
+static const m_input rows[][m_INPUTS] = {ROWS};
+static m_workspace work;
+static void say(char letter) {
+    while (!(UCSR0A & 1 << UDRE0)) {}
+    UDR0 = letter;
+}
+int main(void) {
+    UCSR0B = 1 << TXEN0;
+    say('<');
+    for (unsigned row = 0; row < sizeof rows / sizeof *rows; row++) say('0' + m_predict(rows[row], &work));
+    say('>'), say('\\n');
+    sleep_mode();
+}
+"""
+
+
+@pytest.mark.parametrize("precision", ["binary-weight", "xnor"])
+def test_the_c_is_right_where_an_int_has_16_bits(precision, tmp_path):
+    x, y = blobs(60, 34, 10)
+    model = (
+        xornet.NeuralNetwork([34, 40, 33, 10], precision=precision, seed=0)
+        .fit(x, y, epochs=30)
+        .model
+    )
+    model.export(tmp_path / "m.h")
+    rows = ", ".join(f"{{{', '.join(map(str, row))}}}" for row in x[:20].tolist())
+    (tmp_path / "main.c").write_text(AVR_PROGRAM.replace("ROWS", rows))
+    run(
+        tool("avr-gcc"),
+        "-mmcu=atmega1284p",
+        "-std=gnu99",
+        "-Os",
+        *STRICT[:3],
+        "main.c",
+        "-o",
+        "main.elf",
+        "-lm",
+        cwd=tmp_path,
+    )
+    result = subprocess.run(
+        [tool("simavr"), "-m", "atmega1284p", "-f", "16000000", tmp_path / "main.elf"],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert f"<{''.join(map(str, model.predict(x[:20])))}>" in result.stdout + result.stderr
+
+
+def test_the_c_refuses_to_compile_where_a_double_is_too_short_for_it(tmp_path):
+    CASES["far_values"]()[0].export(tmp_path / "m.c")
+    command = [tool("avr-gcc"), "-mmcu=atmega1284p", "-std=gnu99", "-c", "m.c"]
+    assert (
+        "double of 64 bits"
+        in subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stderr
+    )
+
+
 @pytest.mark.parametrize("runner", [in_c, in_python, in_node, in_onnxruntime])
-def test_other_spellings_of_a_category_give_the_engines_answers(runner, tmp_path):
-    index = np.arange(60)
-    columns = {
-        "town": np.array(["Zürich", "Bern"])[index % 2],
-        "zip": np.array(["01234", "90210", "00007"])[index % 3],
-        "vip": index % 5 < 2,
-    }
-    frame = pd.DataFrame(columns).assign(y=index % 2 + index % 3 / 2 + columns["vip"] * 0.7)
-    model = xornet.train(frame, "y", task="regression", hidden=[8], epochs=20, verbose=False)
-    rows = [["BERN", "1234", "True"], ["zürich", "90210", "FALSE"]]
-    if runner is not in_onnxruntime:
-        rows.append(["Bern", "90210.0", "true"])
-    if runner in (in_python, in_node):
-        rows.append(["ZU\u0308RICH", "7", "true"])
-    _, outputs = runner(model, rows, tmp_path)
-    np.testing.assert_allclose(np.float32(outputs).ravel(), model.predict(rows), atol=1e-4)
+def test_an_imported_graph_in_float64_keeps_its_digits_or_is_refused(runner, tmp_path):
+    g = Builder(2, dtype=float)
+    scaled = g.Div(g.Sub("x", np.float64(1.7e9)), np.float64(3))
+    _, outputs = runner(
+        Model(*convert(g.model(g.Relu(scaled)))), [[1.7e9 + 3, 1.7e9 + 1.5]], tmp_path
+    )
+    assert_close(outputs, np.array([[1, 0.5]]))
+    late = Model(*convert(g.model(g.Sub(g.Abs("x"), np.float64(1.7e9)))))
+    with pytest.raises(SettingError, match="needs float64"):
+        runner(late, [[0, 0]], tmp_path)

@@ -59,6 +59,31 @@ def test_a_saved_model_is_the_same_model_and_the_same_bytes(tmp_path, precision,
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
+def test_a_version_2_file_gives_its_answers():
+    path = FIXTURE.with_stem("version2")
+    expected = json.loads(path.with_suffix(".json").read_text())
+    np.testing.assert_allclose(xornet.load(path).run(expected["x"]), expected["outputs"], 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["version1-dense", "version1-convolutional", "version1-table", "version2"]
+)
+def test_a_model_is_saved_in_the_oldest_version_that_holds_it(name, tmp_path):
+    xornet.load(FIXTURE.with_stem(name)).save(tmp_path / "m")
+    assert file._open(tmp_path / "m")[0]["version"] == int(name[7])
+    has_new_fields = b"output_offset" in (tmp_path / "m").read_bytes()
+    assert has_new_fields == (name == "version2")
+
+
+def test_a_subclass_of_a_layer_is_refused_and_leaves_loading_alone():
+    class Custom(Dense):
+        pass
+
+    with pytest.raises(ModelError, match="Custom"):
+        Graph.chain(1, [Custom(np.ones((1, 1), np.float32))])
+    assert Dense in {type(node.layer) for node in xornet.load(FIXTURE).graph.nodes}
+
+
 def test_a_binary_layer_takes_one_bit_a_weight(tmp_path):
     model = xornet.Model(Graph.chain(1024, [Dense(Signs.of(np.ones((1024, 1024))))]))
     model.save(tmp_path / "m")

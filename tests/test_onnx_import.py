@@ -177,6 +177,7 @@ IMAGE_CASES = {
     "softmax": lambda g: g.Softmax("x", axis=1),
     "nothing": lambda g: g.Identity("x"),
     "reflect": lambda g: g.Pad("x", [0, 0, 1, 2, 0, 0, 3, 1], mode="reflect"),
+    "tiled": lambda g: g.Tile("x", [1, 2, 1, 3]),
     "cut and pad": lambda g: g.Pad("x", [0, 1, -1, 2, 0, 0, 3, -1], 2.0),
     "pad with −inf": lambda g: g.MaxPool(
         g.Pad("x", [0, 0, 1, 1, 0, 0, 1, 1], -np.inf), kernel_shape=[2, 2]
@@ -299,6 +300,9 @@ def test_an_opset_that_is_not_known_is_refused():
     g = Builder(2, opset=onnx.defs.onnx_opset_version() + 1)
     with pytest.raises(ModelError, match=f"opset {g.opset}"):
         convert(g.model(g.Relu("x")))
+    g = Builder(2, opset=6)
+    with pytest.raises(ModelError, match=r"Add.*too old"):
+        convert(g.model(g.Add("x", real(2), broadcast=1)))
 
 
 def test_a_traced_batch_of_one_is_kept_only_where_that_changes_nothing():

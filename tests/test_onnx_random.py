@@ -6,7 +6,7 @@ from onnx import helper
 from onnx_graphs import Builder, as_rows, in_runtime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidGraph, NotImplemented
 
-from xornet import Model, ModelError
+from xornet import DataError, Model, ModelError
 from xornet.onnx.importer import convert
 
 TYPES = ["f4", "f4", "f4", "f8", "f8", "i4", "i8", "u1", "i1"]
@@ -167,7 +167,11 @@ def is_imported_right(seed, with_engine):
     try:
         model = Model(*convert(graph.g.model(graph.last)))
     except ModelError as error:
-        assert "too large" in str(error) or "does not depend" in str(error), seed
+        assert any(cause in str(error) for cause in ("too large", "not depend", "NaN")), seed
+        return False
+    if np.abs(graph.x).max() > (model.interface.input_range or [np.inf])[-1]:
+        with pytest.raises(DataError, match="whole numbers"):
+            model.run(graph.x)
         return False
     found = model.run(graph.x) if with_engine else model.graph.forward(graph.x)
     expected = as_rows(graph.values[graph.last])

@@ -54,6 +54,8 @@ class NeuralNetwork:
         What the last `fit` did: `loss`, `validation_loss`, `restarts`, `diagnosis` and more.
     """
 
+    _centres = scaling.Centres()
+
     def __init__(
         self,
         layers: Iterable[int],
@@ -111,7 +113,8 @@ class NeuralNetwork:
         """One (inputs + 1, outputs) array a layer, bias row first. Edit them, or assign new ones.
 
         `fit` makes new arrays, so those taken before it keep their values. In a binary layer these
-        are the real weights whose signs are used, and the bias is added after batch norm.
+        are the real weights whose signs are used, and the bias is added after batch norm. After a fit
+        on data with a mean too large for float32, they are float64.
         """
         with self._locks.access:
             net = self._present()
@@ -121,9 +124,9 @@ class NeuralNetwork:
 
     @weights.setter
     def weights(self, matrices: Iterable[ArrayLike]) -> None:
-        checked = self._architecture.checked(list(matrices))
+        checked = self._as_stored().checked(list(matrices))
         with self._changing(), self._locks.access:
-            self._replace(Parameters(checked, self._parameters.norms))
+            self._give(checked)
             self._lent = None
 
     @property
@@ -142,7 +145,8 @@ class NeuralNetwork:
             if net._model is None:
                 interface = net._interface or _natural_interface(net._architecture)
                 interface = dataclasses.replace(interface, losses=net.history.sketch())
-                net._model = Model(net._architecture.graph(net._parameters), interface, net.threads)
+                graph = scaling.raw_graph(net._architecture, net._parameters, net._centres)
+                net._model = Model(graph, interface, net.threads)
             return net._model
 
     def predict(self, X: ArrayLike) -> Array:
@@ -263,24 +267,30 @@ class NeuralNetwork:
         """The mean loss on all these rows as one batch, and its gradient, shaped as `weights`."""
         net = self._snapshot()
         _, examples = net._examples(X, y, sample_weight)
-        state = State.of(net._architecture, "gradient", net._parameters)
+        examples, parameters = net._centred(examples)
+        state = State.of(net._architecture, "gradient", parameters)
         settings = Settings(
             batch_size=len(examples.rows), learning_rate=0, loss=loss, threads=net.threads
         )
         trainer = Trainer(state, examples, settings.completed(net._architecture, examples), seed=0)
-        return float(trainer.train(np.zeros(1))[0]), state.parameters(1).weights
+        mean_loss, gradients = float(trainer.train(np.zeros(1))[0]), state.parameters(1).weights
+        if (centre := net._centres.x) and not net._architecture.layers[0].is_normalised:
+            # A weight moves the net input by its raw input, which is the centred one plus the centre.
+            gradients[0] = gradients[0] + np.outer([0, *centre.offset], gradients[0][0])
+        return mean_loss, gradients
 
     def diagnose(self, X: ArrayLike, y: ArrayLike) -> list[Finding]:
         """Why the network gets these rows wrong, and what to do; nothing if it has learned them."""
         net = self._snapshot()
         _, examples = net._examples(X, y, None)
         architecture = net._architecture
-        state = State.of(architecture, "sgd", net._parameters)
+        examples, parameters = net._centred(examples)
+        state = State.of(architecture, "sgd", parameters)
         trained_with = net.history.settings or Settings()
         settings = Settings(loss=trained_with.loss, threads=net.threads)
         settings = settings.completed(architecture, examples)
         rows = examples.sample(4096)
-        case = Case(architecture, net._parameters, examples, rows, net.history)
+        case = Case(architecture, parameters, examples, rows, net.history)
         baseline = examples.baseline_loss(rows, architecture.output, settings.loss)
         return diagnose(
             case, *Trainer(state, examples, settings, seed=0).assess(examples, rows), baseline
@@ -303,6 +313,18 @@ class NeuralNetwork:
             architecture = dataclasses.replace(architecture, output=examples.natural_output())
         return architecture, examples
 
+    def _centred(self, examples: Examples) -> tuple[Examples, Parameters]:
+        """The rows and the parameters, both without the centres. They give the same loss."""
+        x, y = self._centres
+        centred = dataclasses.replace(examples, x_scaling=x, y_scaling=y)
+        return centred, self._centres.taken_from(self._parameters)
+
+    def _as_stored(self) -> Architecture:
+        """With the float type of `_parameters`, whose biases hold any centres."""
+        if any(self._centres):
+            return dataclasses.replace(self._architecture, dtype="float64")
+        return self._architecture
+
     def _prepare(
         self,
         X: ArrayLike,
@@ -317,6 +339,8 @@ class NeuralNetwork:
         start = self._parameters
         if settings.epochs is None:
             examples = scaling.conditioned(examples, architecture)
+        elif any(self._centres):
+            examples, _ = self._centred(examples)
         x_scaling, y_scaling = examples.x_scaling, examples.y_scaling
         if not self._is_fresh:
             start = scaling.absorbed(start, scaling.inverse(x_scaling), scaling.inverse(y_scaling))
@@ -335,7 +359,12 @@ class NeuralNetwork:
     ) -> None:
         """`state` has the optimiser for the next fit, and must not be trained any further."""
         architecture, examples = fit.state.architecture, fit.examples
-        parameters = scaling.absorbed(parameters, examples.x_scaling, examples.y_scaling)
+        centres = self._centres
+        if isinstance(fit, AutomaticFit):
+            centres = scaling.Centres.of(examples.x_scaling, examples.y_scaling)
+        if examples.x_scaling or examples.y_scaling:
+            parameters = scaling.absorbed(parameters, examples.x_scaling, examples.y_scaling)
+            parameters = parameters.astype("float64" if any(centres) else architecture.dtype)
         interface = dataclasses.replace(
             examples.interface(architecture.output), input_names=input_names
         )
@@ -347,7 +376,7 @@ class NeuralNetwork:
             )
             history = dataclasses.replace(history, loss=loss, validation_loss=validation_loss)
         with self._locks.access:
-            self._replace(parameters)
+            self._replace(parameters, centres)
             self._architecture, self._has_output, self._lent = architecture, True, None
             self._interface, self.history, self._preview = interface, history, None
             # Moments that were gathered on scaled data do not apply to the absorbed weights.
@@ -406,13 +435,18 @@ class NeuralNetwork:
         snapshot._become_idle()
         return snapshot
 
-    def _replace(self, parameters: Parameters) -> None:
+    def _give(self, weights: list[Array]) -> None:
+        parameters, centres = Parameters(weights, self._parameters.norms), self._centres
+        self._replace(parameters, centres.suited_to(parameters) if any(centres) else centres)
+
+    def _replace(self, parameters: Parameters, centres: scaling.Centres) -> None:
+        self._centres = centres
         self._parameters, self._is_fresh, self._state, self._model = parameters, False, None, None
 
     def _take_edits(self) -> None:
         lent, own = self._lent, self._parameters.weights
         if lent is not None and (len(lent) != len(own) or not all(map(np.array_equal, lent, own))):
-            self._replace(Parameters(self._architecture.checked(lent), self._parameters.norms))
+            self._give(self._as_stored().checked(lent))
 
     def __getstate__(self) -> dict[str, Any]:
         with self._locks.access:

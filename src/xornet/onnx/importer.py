@@ -119,7 +119,11 @@ class _Importer:
             for each in self._file.outputs
             if each != name or isinstance(self._item(each), Labelled)
         }
-        interface = find_interface(graph, scores, others)
+        # skl2onnx gives every classifier a label.
+        if file.is_from_skl2onnx and not others:
+            interface = Interface(is_imported=True)
+        else:
+            interface = find_interface(graph, scores, others)
         return graph, dataclasses.replace(interface, input_range=self._input_range)
 
     def _main_output(self) -> str:

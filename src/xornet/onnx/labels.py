@@ -29,14 +29,14 @@ def _arg_max(op: Operation) -> Choice:
     return Choice(scores, np.arange(classes))
 
 
-def _zip_map(op: Operation) -> Labelled:
+def zip_map(op: Operation) -> Labelled:
     texts = [text.decode() for text in op.option("classlabels_strings", default=[])]
     labels = np.array(texts, object) if texts else np.array(op.option("classlabels_int64s"))
     require(labels.shape == op.tensor().size, "it needs one label for each score")
     return Labelled(op.tensor(), labels)
 
 
-HANDLERS: dict[str, Handler] = {"ArgMax": _arg_max, "ZipMap": _zip_map}
+HANDLERS: dict[str, Handler] = {"ArgMax": _arg_max, "ZipMap": zip_map}
 
 
 def on_choice(op: Operation) -> Item:

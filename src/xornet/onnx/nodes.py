@@ -32,7 +32,6 @@ def _versions(opsets: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
             f"it uses opset {versions.get(domain)} of {domain or 'ONNX'}, and the installed onnx "
             f"package knows them up to {newest}. Upgrade onnx, or export for an older opset",
         )
-    require(versions.get("", 7) >= 7, "it must use ONNX opset 7 or later")
     return versions
 
 

@@ -16,6 +16,7 @@ from xornet.onnx.steps import Step
 from xornet.onnx.tensors import DTYPES, Tensor, compacted
 from xornet.onnx.uses import Uses
 
+_OLDEST_OPSET = 7
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 """The handlers follow the definitions up to these. An operator that changed since is refused."""
 QONNX_ATTRIBUTES = {
@@ -73,6 +74,12 @@ class Operation:
             schema.since_version <= NEWEST_OPSETS[domain],
             f"its definition of opset {schema.since_version} is newer than this xornet",
         )
+        if not domain and self.opset < _OLDEST_OPSET:
+            later = onnx.defs.get_schema(self.kind, _OLDEST_OPSET)
+            require(
+                later.since_version == schema.since_version,
+                f"its definition of opset {self.opset} is too old: export for {_OLDEST_OPSET} or later",
+            )
         return schema
 
     @cached_property

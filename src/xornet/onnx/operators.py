@@ -34,6 +34,9 @@ def apply(op: Operation) -> list[Item]:
         return apply(_as_cast(op))
     if any(isinstance(item, Choice | Labelled) for item in op.inputs):
         return [labels.on_choice(op)]
+    if op.kind == "ZipMap":
+        # skl2onnx also writes it on doubles, which its definition leaves out.
+        return [labels.zip_map(op)]
     inferred = op.inferred
     if op.kind in ("Shape", "Size"):
         return [shape_of(op)]

@@ -26,6 +26,7 @@ class Outline:
             each.name: numpy_helper.to_array(each) for each in model.graph.initializer
         }
         self.outputs = {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
+        self.is_from_skl2onnx = model.producer_name == "skl2onnx"
         self.notes = read_notes(model, {name for node, _ in calls for name in node.output})
         inputs = [each for each in model.graph.input if each.name not in self.constants]
         if self.notes:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from xornet.graph.layers import Activation, Affine, Array, Size, Threshold
+from xornet.graph.layers import Activation, Affine, Array, Size, Threshold, require
 from xornet.graph.spatial import MaxPool
 from xornet.graph.structure import Rearrangement
 from xornet.onnx.tensors import Tensor
@@ -47,7 +47,8 @@ class Step:
     def tensor(self) -> Tensor:
         cases = self.cases.astype(self.source.value.dtype)
         is_whole = self.cases.dtype.kind != "f"
-        if not np.array_equal(cases.astype(self.cases.dtype), self.cases, not is_whole):
+        require(not np.isnan(cases).any(), "a function of a comparison in it can give NaN")
+        if not np.array_equal(cases.astype(self.cases.dtype), self.cases):
             raise InexactError(f"its values of type {self.cases.dtype} cannot be held exactly")
         tensor = self._computed(*cases)
         bounds = (int(self.cases.min()), int(self.cases.max())) if is_whole else None
@@ -64,7 +65,11 @@ class Step:
         if np.isfinite(pivot).all() and (scale_and_shift := _line_through(below, above, at)):
             return source.affine(1, -pivot).activated("signum").affine(*scale_and_shift)
         sides = either(source, pivot, 1, 0).plus(either(mirrored, -pivot, 1, 0))
-        parts = [either(source, pivot, 0, below), either(sides, 2, at, 0), either(mirrored, -pivot, 0, above)]
+        parts = [
+            either(source, pivot, 0, below),
+            either(sides, 2, at, 0),
+            either(mirrored, -pivot, 0, above),
+        ]
         needed = [part for part, case in zip(parts, (below, at, above), strict=True) if case.any()]
         return reduce(Tensor.plus, needed)
 

@@ -22,7 +22,7 @@ from xornet.training.architecture import Architecture
 from xornet.training.diagnosis import Case, diagnose
 from xornet.training.examples import Examples
 from xornet.training.fit import History
-from xornet.training.scaling import absorbed
+from xornet.training.scaling import graph_to_targets
 from xornet.training.settings import Settings
 from xornet.training.state import State
 from xornet.training.trainer import MOST_EPOCHS_AT_ONCE, Trainer
@@ -104,8 +104,8 @@ class Run:
 
     def _graph(self) -> Graph:
         """From the two raw inputs to the outputs in the data's own units."""
-        parameters = absorbed(self._state.parameters(), None, self._problem.y_scaling)
-        return fold(self._front.then(self._architecture.graph(parameters)))
+        parameters, y_scaling = self._state.parameters(), self._problem.y_scaling
+        return fold(self._front.then(graph_to_targets(self._architecture, parameters, y_scaling)))
 
     def scene(self) -> Reply:
         """What stays the same from frame to frame."""

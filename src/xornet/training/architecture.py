@@ -50,6 +50,10 @@ class Parameters(NamedTuple):
     weights: list[Array]
     norms: list[Norm | None]
 
+    def astype(self, dtype: str) -> "Parameters":
+        weights = [matrix.astype(dtype, copy=False) for matrix in self.weights]
+        return Parameters(weights, [norm and Norm(*np.array(norm, dtype)) for norm in self.norms])
+
 
 @dataclass(frozen=True)
 class Architecture:

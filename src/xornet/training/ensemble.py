@@ -46,8 +46,7 @@ def joined(front: Graph, fits: Sequence[Fit], y_scaling: Scaling | None) -> Grap
     """The mean of the networks' outputs, on the features that `front` gives."""
     nodes, total = list(front.nodes), None
     for fit in fits:
-        parameters = scaling.absorbed(fit.state.parameters(), None, y_scaling)
-        member = fit.state.architecture.graph(parameters)
+        member = scaling.graph_to_targets(fit.state.architecture, fit.state.parameters(), y_scaling)
         output = appended(nodes, member, len(front.nodes))
         if total:
             nodes.append(Node(Add(), (output, total)))
@@ -55,4 +54,4 @@ def joined(front: Graph, fits: Sequence[Fit], y_scaling: Scaling | None) -> Grap
     if len(fits) > 1:
         share = np.full(member.sizes[-1], 1 / len(fits), np.float32)
         nodes.append(Node(Affine(share, 0 * share), (len(nodes),)))
-    return dataclasses.replace(front, nodes=tuple(nodes))
+    return dataclasses.replace(front, nodes=tuple(nodes), output_offset=member.output_offset)

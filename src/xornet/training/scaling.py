@@ -1,11 +1,11 @@
 """Standardising inputs and targets for training, and folding that back into the weights."""
 
 import dataclasses
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from xornet.errors import DataError
-from xornet.graph.graph import Scaling
+from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Array
 from xornet.training.architecture import Architecture, Parameters
 from xornet.training.examples import Examples
@@ -47,13 +47,6 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
     y_scaling = None
     if architecture.output == "identity" and not examples.levels:
         y_scaling = _if_needed(examples.y[rows])
-    if x_scaling:
-        digits = np.abs(x_scaling.offset) * x_scaling.factor * np.finfo(architecture.dtype).eps
-        if digits.max() > 0.01:
-            raise DataError(
-                f"Column {digits.argmax() + 1} of X varies too little, for its size, to be told apart in "
-                f'{architecture.dtype}. Subtract its mean, or make the network with dtype="float64".'
-            )
     if y_scaling:
         # One factor for all outputs keeps their shares of the loss.
         y_scaling = Scaling(
@@ -69,24 +62,77 @@ def inverse(scaling: Scaling | None) -> Scaling | None:
 def absorbed(
     parameters: Parameters, x_scaling: Scaling | None, y_scaling: Scaling | None
 ) -> Parameters:
-    """From parameters that map scaled inputs to scaled targets, those that map raw to raw."""
+    """From parameters that map scaled inputs to scaled targets, those that map raw to raw.
+
+    The arrays that change are float64, so that a large offset in them can be taken out again.
+    """
     weights, norms = list(parameters.weights), list(parameters.norms)
-    dtype = weights[0].dtype
     if x_scaling:
         matrix = weights[0].astype(np.float64)
         matrix[1:] *= x_scaling.factor[:, None]
         shift = x_scaling.offset @ matrix[1:]
         if norm := norms[0]:
-            norms[0] = norm._replace(mean=(norm.mean + shift).astype(dtype))
+            norms[0] = norm._replace(mean=norm.mean + shift)
         else:
             matrix[0] -= shift
-        weights[0] = matrix.astype(dtype)
+        weights[0] = matrix
     if y_scaling:
         matrix = weights[-1].astype(np.float64)
         matrix[0] = matrix[0] / y_scaling.factor + y_scaling.offset
         if norm := norms[-1]:
-            norms[-1] = norm._replace(scale=(norm.scale / y_scaling.factor).astype(dtype))
+            norms[-1] = norm._replace(scale=norm.scale / y_scaling.factor)
         else:
             matrix[1:] /= y_scaling.factor
-        weights[-1] = matrix.astype(dtype)
+        weights[-1] = matrix
     return Parameters(weights, norms)
+
+
+class Centres(NamedTuple):
+    """The means of the inputs and of the targets, each only if it is too far off for float32.
+
+    A model keeps those apart from its weights, and subtracts or adds them in float64.
+    """
+
+    x: Scaling | None = None
+    y: Scaling | None = None
+
+    @classmethod
+    def of(cls, x_scaling: Scaling | None, y_scaling: Scaling | None) -> Self:
+        def centre(scaling: Scaling | None) -> Scaling | None:
+            if scaling is None or not scaling.is_far:
+                return None
+            return Scaling(scaling.offset, np.ones_like(scaling.factor))
+
+        return cls(centre(x_scaling), centre(y_scaling))
+
+    def taken_from(self, raw: Parameters) -> Parameters:
+        return absorbed(raw, inverse(self.x), inverse(self.y))
+
+    def suited_to(self, raw: Parameters) -> Self:
+        """Without a centre that these parameters, which a user may have replaced, do not hold."""
+
+        def offsets(parameters: Parameters) -> list[float]:
+            norm, matrices = parameters.norms[0], parameters.weights
+            return [
+                np.abs(each).max()
+                for each in (norm.mean if norm else matrices[0][0], matrices[-1][0])
+            ]
+
+        x = self.x if offsets(self._replace(y=None).taken_from(raw))[0] < offsets(raw)[0] else None
+        y = self.y if offsets(self._replace(x=None).taken_from(raw))[1] < offsets(raw)[1] else None
+        return self._replace(x=x, y=y)
+
+
+def raw_graph(architecture: Architecture, raw: Parameters, centres: Centres) -> Graph:
+    """The graph of parameters that map raw inputs to raw targets."""
+    graph = architecture.graph(centres.taken_from(raw), centres.x)
+    return dataclasses.replace(graph, output_offset=centres.y.offset) if centres.y else graph
+
+
+def graph_to_targets(
+    architecture: Architecture, parameters: Parameters, y_scaling: Scaling | None
+) -> Graph:
+    """The graph that gives raw targets, from parameters that give scaled ones."""
+    return raw_graph(
+        architecture, absorbed(parameters, None, y_scaling), Centres.of(None, y_scaling)
+    )

@@ -56,9 +56,9 @@ class DenseJob(ArrayJob):
 
     def model(self) -> Model:
         examples, state = self._fit.examples, self._fit.state
-        parameters = scaling.absorbed(state.parameters(), None, examples.y_scaling)
+        graph = scaling.graph_to_targets(state.architecture, state.parameters(), examples.y_scaling)
         return Model(
-            state.architecture.graph(parameters, examples.x_scaling),
+            dataclasses.replace(graph, scaling=examples.x_scaling),
             self._with_losses(self.interface),
             self.options.threads,
         )
