@@ -59,13 +59,10 @@ def _draft_of(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
         if target.exists() and not os.access(target, os.W_OK):
             raise OSError("it is read-only")
         draft = target.with_name(f".xornet-{os.urandom(6).hex()}.tmp")
-        with draft.open("xb") as file:
-            try:
+        try:
+            with draft.open("xb") as file:
                 yield file, target
-            finally:
-                try:
-                    file.close()
-                finally:
-                    draft.unlink(missing_ok=True)
+        finally:
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"Cannot write {path}: {error.strerror or error}.") from error

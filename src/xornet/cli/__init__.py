@@ -2,15 +2,17 @@
 
 import atexit
 import gc
-import io
 import logging
+import signal
 import sys
 
 import click
 
 from xornet import __version__
 from xornet.cli import inspect, learn, train
-from xornet.cli.output import INTERRUPTED, remark
+from xornet.cli.output import remark
+from xornet.cli.signals import signals
+from xornet.cli.streams import guarded_streams
 from xornet.errors import XornetError
 
 
@@ -46,20 +48,22 @@ def main() -> None:
     # Libraries make many objects and little garbage. Looking for it costs a short run a fifth.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # Windows gives a redirected stream a code page that lacks the signs in formulas and tables.
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
     logger = logging.getLogger("xornet")
     logger.handlers, logger.level = [_Remarks()], logging.INFO
+    with guarded_streams(), signals.handled():
+        _run()
+
+
+def _run() -> None:
     try:
-        sys.exit(xornet.main(prog_name="xornet", standalone_mode=False))
-    except click.exceptions.NoArgsIsHelpError as error:
-        click.echo(error.format_message())
+        try:
+            sys.exit(xornet.main(prog_name="xornet", standalone_mode=False))
+        except click.exceptions.NoArgsIsHelpError as error:
+            click.echo(error.format_message())
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except (click.Abort, KeyboardInterrupt):
-        sys.exit(INTERRUPTED)
+        sys.exit(128 + signal.SIGINT)
     except (XornetError, OSError) as error:
         _fail(str(error), 1)
     except MemoryError:

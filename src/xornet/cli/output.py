@@ -11,7 +11,6 @@ import click
 if TYPE_CHECKING:
     from xornet.training.fit import Progress
 
-INTERRUPTED = 130
 _QUIET_SECONDS = 0.5
 _SECONDS_A_LINE = 10
 

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from xornet.cli.options import choice, sizes_option, table_options, threads_option
-from xornet.cli.output import INTERRUPTED, ProgressReport, remark
+from xornet.cli.output import ProgressReport, remark
+from xornet.cli.signals import signals
+from xornet.errors import XornetError
 from xornet.files import check_model_name, check_writable
 
 if TYPE_CHECKING:
-    from xornet.model import Model
     from xornet.workflow.job import Job
 
 
@@ -69,7 +70,7 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option(
     "-o", "--output", type=Path, metavar="FILE", help="Default: a free name in this folder."
 )
-def train(data: str, output: Path | None, **options: Any) -> int:
+def train(data: str, output: Path | None, **options: Any) -> None:
     """Train a network on DATA, score it and save it.
 
     DATA is a table (CSV, TSV, xlsx, Parquet; - for standard input) with --target. Or it is an
@@ -98,26 +99,40 @@ def train(data: str, output: Path | None, **options: Any) -> int:
         job = workflow.start(data, Options(**options), report if is_leader else None, target)
         if not is_leader:
             job.run()
-            return 0
+            return
         remark("\n".join(job.describe()))
-        start = time.perf_counter()
+        start, saved = time.perf_counter(), None
         try:
             job.run()
-            report.close()
-            remark(_account(job, time.perf_counter() - start))
-            model = job.model()
-            click.echo(job.verdict(model))
-        except KeyboardInterrupt:
-            report.close()
-            if job.has_stepped:
+            seconds = time.perf_counter() - start
+            # Scoring and printing can fail or block, so the model is saved first.
+            with signals.deferred():
+                model = job.model()
+                if not (failure := job.failure(model)):
+                    model.save(path := output or _free_name(target))
+                    saved = path
+                    job.finish()
+        except XornetError:
+            raise
+        except BaseException:
+            if job.has_stepped and not saved:
+                with signals.deferred():
+                    path = _free_name(target.with_stem(f"{target.stem}-interrupted"))
+                    job.model().save(path)
+                saved = path
                 remark("Interrupted; keeping the best model so far.")
-                _save(job.model(), _free_name(target.with_stem(f"{target.stem}-interrupted")))
-            return INTERRUPTED
-    if failure := job.failure(model):
+            if saved:
+                report.close()
+                _announce(saved)
+            raise
+    try:
+        remark(_account(job, seconds))
+        click.echo(job.verdict(model))
+    finally:
+        if saved:
+            _announce(saved)
+    if failure:
         raise click.ClickException(failure)
-    _save(model, output or _free_name(target))
-    job.finish()
-    return 0
 
 
 def _default_name(data: str) -> Path:
@@ -136,8 +151,7 @@ def _free_name(path: Path) -> Path:
     return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
 
 
-def _save(model: Model, path: Path) -> None:
-    model.save(path)
+def _announce(path: Path) -> None:
     click.echo(f"Saved {path} ({path.stat().st_size:,} bytes)")
 
 
