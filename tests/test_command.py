@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from support import blobs, posix_only, write_idx_folder
 
 import xornet
 from xornet.data.builtin import GATES
+from xornet.workflow.dense import DenseJob
+from xornet.workflow.logic import LogicJob
 
 
 @pytest.mark.parametrize("precision", ["float", "xnor"])
@@ -103,28 +106,162 @@ def test_bad_input_gets_one_line(command, arguments, status, cause):
 
 
 def start(*arguments, **options):
-    command = [sys.executable, "-m", "xornet", *arguments]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.Popen([sys.executable, "-m", "xornet", *arguments], text=True, **options)
+
+
+ENDLESS = "train", "moons", "--epochs", "1000000000", "-o", "m.safetensors"
+
+
+def listen(ignored=None):
+    """A test run in a shell's background, or under nohup, inherits ignored signals."""
+    for number in signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_IGN if number == ignored else signal.SIG_DFL)
+
+
+def assert_knows_the_moons(path):
+    assert xornet.load(path).predict([[-0.3, 0.45], [0.3, -0.45]]).tolist() == [0, 1]
 
 
 @posix_only
-def test_ctrl_c_saves_beside_the_target_and_exits_130(tmp_path):
+@pytest.mark.parametrize(
+    ("names", "ignored", "status"),
+    [
+        ("SIGINT", None, 130),
+        ("SIGTERM", None, 143),
+        ("SIGHUP", None, 129),
+        ("SIGHUP SIGTERM", 1, 143),
+    ],
+)
+def test_a_signal_saves_beside_the_target(tmp_path, names, ignored, status):
     (tmp_path / "m.safetensors").write_bytes(b"mine")
-    # A test run in a shell's background inherits an ignored SIGINT.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    arguments = "train", "moons", "--epochs", "1000000000", "-o", "m.safetensors"
-    with start(*arguments, cwd=tmp_path, preexec_fn=listen) as process:
+    with start(*ENDLESS, cwd=tmp_path, preexec_fn=partial(listen, ignored)) as process:
         try:
             next(line for line in process.stderr if line.startswith("epoch"))
-            process.send_signal(signal.SIGINT)
-            assert process.wait(60) == 130
+            for name in names.split():
+                process.send_signal(getattr(signal, name))
+            assert process.wait(60) == status
         finally:
             process.kill()
     assert (tmp_path / "m.safetensors").read_bytes() == b"mine"
-    model = xornet.load(tmp_path / "m-interrupted.safetensors")
-    assert model.predict([[-0.3, 0.45], [0.3, -0.45]]).tolist() == [0, 1]
+    assert sorted(os.listdir(tmp_path)) == ["m-interrupted.safetensors", "m.safetensors"]
+    assert_knows_the_moons(tmp_path / "m-interrupted.safetensors")
+
+
+@posix_only
+def test_a_terminal_that_hangs_up_under_the_progress_bar(tmp_path):
+    def attach():
+        import fcntl
+        import termios
+
+        listen()
+        fcntl.ioctl(2, termios.TIOCSCTTY, 0)
+
+    screen, terminal = os.openpty()
+    options = {"stdout": terminal, "stderr": terminal, "env": {**os.environ, "TERM": "xterm"}}
+    with start(*ENDLESS, cwd=tmp_path, start_new_session=True, preexec_fn=attach, **options) as run:
+        try:
+            os.close(terminal)
+            shown = b""
+            while b"epoch" not in shown:
+                shown += os.read(screen, 1000)
+            os.close(screen)
+            assert run.wait(60) == 129
+        finally:
+            run.kill()
+    assert_knows_the_moons(tmp_path / "m-interrupted.safetensors")
+
+
+def terminate(*_):
+    signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.mark.parametrize(("is_second", "name"), [(False, "m"), (True, "m-interrupted")])
+def test_a_signal_waits_for_a_save(command, monkeypatch, tmp_path, is_second, name):
+    train = DenseJob.run
+
+    def run(job):
+        train(job)
+        monkeypatch.setattr(os, "fsync", terminate)
+        if is_second:
+            try:
+                terminate()
+            finally:
+                terminate()
+
+    monkeypatch.setattr(DenseJob, "run", run)
+    assert f"Saved {name} " in command("train", "moons", "-o", "m", status=143).out
+    assert os.listdir(tmp_path) == [name]
+    assert_knows_the_moons(name)
+
+
+def test_a_signal_in_an_export_leaves_no_draft(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "fsync", terminate)
+    command("export", "gate:xor", "-o", "m.c", status=143)
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("data", "job", "method", "name"),
+    [("moons", DenseJob, "test_score", "m"), ("xor", LogicJob, "failure", "m-interrupted")],
+)
+def test_a_failure_in_scoring_loses_no_model(command, monkeypatch, data, job, method, name):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(job, method, fail)
+    assert f"Saved {name} " in command("train", data, "-o", "m", status=1).out
+    assert "100.00%" in command("eval", name, data).out
+
+
+def in_shell(line, folder, **options):
+    script = f'"$0" -m xornet {line}'
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.run(["sh", "-c", script, sys.executable], cwd=folder, text=True, **options)
+
+
+needs_full_disk = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+
+
+@needs_full_disk
+@pytest.mark.parametrize(
+    ("streams", "status"),
+    [(">/dev/full", 1), ("2>/dev/full", 0), (">&-", 1), ("2>&-", 0), ("<&- >&- 2>&-", 1)],
+)
+def test_the_model_is_saved_whatever_its_streams_do(tmp_path, streams, status):
+    result = in_shell(f"train moons -o m {streams}", tmp_path)
+    assert result.returncode == status
+    assert ("Saved m " in result.stdout) == (status == 0)
+    if "2>" not in streams:
+        assert result.stderr.splitlines()[-1].startswith("Error: Cannot write to stdout")
+    assert_knows_the_moons(tmp_path / "m")
+
+
+@posix_only
+def test_the_model_is_saved_when_nothing_reads_the_pipe(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert in_shell("train moons -o m 2>&1", tmp_path, stdout=writer).returncode == 1
+    os.close(writer)
+    assert_knows_the_moons(tmp_path / "m")
+
+
+@needs_full_disk
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export gate:xor -o f.c",
+        "plot gate:xor -o f.svg",
+        "tsp xy.csv -o f.svg",
+        "predict gate:xor xor",
+    ],
+)
+def test_a_full_stdout_is_an_error_and_loses_no_file(tmp_path, line):
+    (tmp_path / "xy.csv").write_text("x,y\n0,0\n1,1\n1,0\n")
+    result = in_shell(f"{line} >/dev/full", tmp_path)
+    assert result.returncode == 1
+    assert result.stderr.endswith("Error: Cannot write to stdout: No space left on device.\n")
+    assert "-o" not in line or (tmp_path / line.split()[-1]).stat().st_size > 1000
 
 
 @posix_only

@@ -167,25 +167,28 @@ def tsp(file: str, as_json: bool, output: Path | None, seed: int) -> None:
     """
     from xornet.hopfield import read_cities, solve_tsp
 
-    distances, places = read_cities(file)
+    distances, places, fixed_edges = read_cities(file)
     if output and places is None:
         raise click.UsageError(f"{file} has distances but no places to draw.")
-    cities, *lengths = solve_tsp(distances, seed)
+    cities, *lengths = solve_tsp(distances, seed, fixed_edges)
     length, network_length = (
         int(value) if value.is_integer() else round(value, 6) for value in lengths
     )
     tour = [city + 1 for city in cities]
     if as_json:
-        click.echo(json.dumps({"tour": tour, "network_length": network_length, "length": length}))
+        text = json.dumps({"tour": tour, "network_length": network_length, "length": length})
     else:
-        click.echo(
+        text = (
             f"Tour: {' '.join(map(str, tour))}\nLength: "
             f"{network_length} by the network, {length} after 2-opt and Or-opt"
         )
-    if output:
-        from xornet.cli import pictures
+    try:
+        click.echo(text)
+    finally:
+        if output:
+            from xornet.cli import pictures
 
-        pictures.draw_tour(places, cities, length, output)
+            pictures.draw_tour(places, cities, length, output)
 
 
 @click.command()

@@ -5,6 +5,7 @@ In place of penalty terms, each step normalises the rows and columns, so every c
 every stop one city, while a temperature falls.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from xornet.data.arrays import as_numbers, check_finite
 from xornet.errors import DataError
 from xornet.graph.layers import Array
 from xornet.training.settings import seeded
+
+Edge = tuple[int, int]
 
 MOST_CITIES = 200
 _STEPS, _NORMALISATIONS = 1600, 4
@@ -38,8 +41,8 @@ def check_count(cities: int) -> None:
         )
 
 
-def solve_tsp(distances: ArrayLike, seed: int | None = 0) -> Tour:
-    """`distances` is a symmetric matrix."""
+def solve_tsp(distances: ArrayLike, seed: int | None = 0, fixed_edges: Iterable[Edge] = ()) -> Tour:
+    """`distances` is a symmetric matrix. The tour joins each pair in `fixed_edges`, counted from 0."""
     matrix = as_numbers(distances, "The distances").astype(float)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise DataError(f"The distances must be a square matrix, not of shape {matrix.shape}.")
@@ -53,12 +56,57 @@ def solve_tsp(distances: ArrayLike, seed: int | None = 0) -> Tour:
     def length(tour: Array) -> float:
         return float(matrix[tour, np.roll(tour, 1)].sum())
 
-    is_trivial = len(matrix) <= 3 or not matrix.any()
-    tours = sorted(
-        [np.arange(len(matrix))] if is_trivial else _anneal(matrix, seeded(seed)), key=length
-    )
-    best = min((_polished(matrix, tour) for tour in tours[:16]), key=length)
+    is_fixed = _marked(fixed_edges, len(matrix))
+    paths = _paths(is_fixed)
+    # The networks are drawn to an edge that is free, and what they still leave out is put in after.
+    costs = np.where(is_fixed, 0, matrix)
+    is_trivial = len(matrix) <= 3 or not costs.any()
+    orders = [np.arange(len(matrix))] if is_trivial else _anneal(costs, seeded(seed))
+    tours = sorted((_along(paths, order, matrix) for order in orders), key=length)
+    # A move changes three edges at most, so none can gain by giving up a fixed one.
+    costs[is_fixed] = -4 * matrix.max()
+    best = min((_polished(costs, tour) for tour in tours[:16]), key=length)
     return Tour(np.roll(best, -best.argmin()).tolist(), length(best), length(tours[0]))
+
+
+def _marked(edges: Iterable[Edge], cities: int) -> Array:
+    is_edge = np.zeros((cities, cities), bool)
+    for edge in edges:
+        if len(set(edge)) != 2 or len(edge) != 2 or not set(edge) <= set(range(cities)):
+            raise DataError(f"A fixed edge must join two different cities among the {cities}.")
+        first, second = map(int, edge)
+        is_edge[first, second] = is_edge[second, first] = True
+    return is_edge
+
+
+def _paths(is_fixed: Array) -> dict[int, list[int]]:
+    """For each city, the whole path of fixed edges that it lies on, which may be itself alone."""
+    degrees = is_fixed.sum(axis=1)
+    if degrees.max() > 2:
+        raise DataError(
+            f"{degrees.max()} fixed edges meet in one city, and a tour can take only two of them."
+        )
+    paths: dict[int, list[int]] = {}
+    for start in np.argsort(degrees, kind="stable").tolist():
+        if start in paths:
+            continue
+        path = paths[start] = [start]
+        while onward := [c for c in np.flatnonzero(is_fixed[path[-1]]).tolist() if c not in paths]:
+            path.append(onward[0])
+            paths[onward[0]] = path
+        if degrees[start] == 2 and len(path) < len(degrees):
+            raise DataError(f"The fixed edges close a loop of only {len(path)} of the cities.")
+    return paths
+
+
+def _along(paths: dict[int, list[int]], order: Array, distances: Array) -> Array:
+    """Visit the cities in this order, but take each fixed path whole, from its nearer end."""
+    tour: list[int] = []
+    for city in order.tolist():
+        if city not in tour:
+            path, onward = paths[city], distances[tour[-1] if tour else city]
+            tour += path if onward[path[0]] <= onward[path[-1]] else path[::-1]
+    return np.array(tour)
 
 
 def _anneal(distances: Array, random: np.random.Generator) -> list[Array]:
