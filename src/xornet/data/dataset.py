@@ -51,6 +51,8 @@ class Dataset:
     """For a truth table with don't-cares: which of the targets count."""
     columns: tuple[Column, ...] = ()
     """For a truth table in a file with no header: where its inputs and outputs stand."""
+    has_byte_range: bool = False
+    """For image files: whether 0 is black and 255 white, even if `x` has fractions."""
 
     def __post_init__(self) -> None:
         if self.x.ndim == 0 or self.x.size == 0:
