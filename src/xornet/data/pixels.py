@@ -118,7 +118,7 @@ def _deep_values(image: ImageFile.ImageFile, path: Path) -> tuple[Array, int | N
         swapped = raw_mode[:-1] + ("L" if raw_mode.endswith("B") else "B")
         values = _decoded(path, raw_mode).astype(np.uint16) << 8 | _decoded(path, swapped)
     else:
-        values = np.atleast_3d(ImageOps.exif_transpose(image))
+        values = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
     is_negative = _tag(image, TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
     if image.mode in ("F", "L") or (image.mode == "I" and image.format == "TIFF"):
         if is_negative:

@@ -1,6 +1,8 @@
 """A run that learns a truth table whole, on a network that grows until it fits."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from xornet.kernels.losses import DONT_CARE
 from xornet.model import Model
 from xornet.text import aligned
 from xornet.training import scaling
-from xornet.training.architecture import Architecture
+from xornet.training.architecture import Architecture, Parameters
 from xornet.training.automatic import AutomaticFit
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Watcher
@@ -24,6 +26,7 @@ from xornet.workflow.job import Job, Options
 
 _MOST_PRINTED_ROWS = 64
 _WIDTHS = (16, 32, 64, 128, 256, 640, 1024)
+_MANY_ROWS = 128
 
 
 class LogicJob(Job):
@@ -54,8 +57,13 @@ class LogicJob(Job):
         self._hidden = options.hidden_sizes()
         self._fit: Fit | None = None
 
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        """The numbers of rows that count, of inputs and of outputs."""
+        return len(self._examples.rows), self._examples.x.shape[1], self._examples.outputs
+
     def describe(self) -> list[str]:
-        (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
+        rows, inputs, outputs = self._sizes
         names = f" ({', '.join(self.dataset.input_names)})" if self.dataset.input_names else ""
         return [
             f"Learning a truth table of {inputs} input{'s' * (inputs > 1)}{names}, "
@@ -66,8 +74,8 @@ class LogicJob(Job):
         if self._hidden is not None:
             yield self._hidden
             return
-        (rows, inputs), outputs = self._examples.x.shape, self._examples.outputs
-        least = max(inputs, outputs, 2)
+        rows, inputs, outputs = self._sizes
+        least = max(min(inputs, 32), outputs, 2)
         if self.options.precision != "float":
             least = 4 * least if inputs < 4 else max(64, 2 * (rows * outputs) ** 0.5)
         widths = [int(least)] * (least <= 16) + [
@@ -79,15 +87,25 @@ class LogicJob(Job):
 
     def run(self) -> None:
         random, sizes = seeded(self.options.seed), list(self._hidden_sizes())
-        for hidden in sizes:
-            self._fit = fit = self._new_fit(hidden, random)
-            if isinstance(fit, AutomaticFit) and hidden != sizes[-1]:
-                # Trying the next network is quicker than insisting on this one.
-                fit.restarts = 10 if len(self._examples.rows) <= 16 else 0
-                fit.budget, fit.attempt_budget = 1e8, max(2e9, 300 * fit.trainer.epoch_cost)
-            fit.run()
-            if not len(self._wrong(self.model())):
-                return
+        best, fewest_wrong = None, math.inf
+        try:
+            for hidden in sizes:
+                self._fit = fit = self._new_fit(hidden, random)
+                if isinstance(fit, AutomaticFit) and hidden != sizes[-1]:
+                    # Trying the next network is quicker than insisting on this one.
+                    fit.restarts = 10 if len(self._examples.rows) <= 16 else 0
+                    epochs = 300 if len(hidden) > 1 else 40
+                    fit.budget, fit.attempt_budget = 1e8, max(2e9, epochs * fit.trainer.epoch_cost)
+                fit.run()
+                if not (wrong := len(self._wrong(self.model()))):
+                    return
+                if wrong < fewest_wrong:
+                    best, fewest_wrong = fit, wrong
+        except KeyboardInterrupt:
+            # A network that has only just begun is worse than the one before it.
+            if best and fewest_wrong <= len(self._wrong(self.model())):
+                self._fit = best
+            raise
 
     def _new_fit(self, hidden: tuple[int, ...], random: np.random.Generator) -> Fit:
         options, examples = self.options, self._examples
@@ -97,12 +115,32 @@ class LogicJob(Job):
         )
         architecture = Architecture(sizes, activation, "sigmoid", options.precision, "float32")
         batch_size = max(len(examples.rows) // 8, 32) if options.precision == "float" else 1024
-        rate = 0.05 if max(hidden, default=0) <= 16 else 0.02
+        width = max(hidden, default=0)
+        rate = 0.05 if width <= 16 else 0.02
+        if options.precision == "float" and width > 64:
+            # Adam moves each weight by about the rate, so a neuron's sum moves with the width.
+            rate *= 64 / width
         settings = options.over(Settings(batch_size=min(batch_size, 1024), learning_rate=rate))
-        state = State.of(architecture, settings.optimizer, architecture.initial(random))
-        examples = scaling.conditioned(examples, architecture)
+        state = State.of(architecture, settings.optimizer, self._start(architecture, random))
+        # The scaling comes from every nth row, and in counting order those share their last bits.
+        shuffled = replace(examples, rows=np.random.default_rng(0).permutation(examples.rows))
+        examples = replace(scaling.conditioned(shuffled, architecture), rows=examples.rows)
         kind = Fit if options.epochs else AutomaticFit
         return kind(state, examples, settings, random, None, self._watcher)
+
+    def _start(self, architecture: Architecture, random: np.random.Generator) -> Parameters:
+        """On a large and well-filled table, a deep network's first layer is random majority gates.
+
+        Small weights make nearly linear neurons, which get no gradient from a function of many
+        inputs at once, such as parity. A gate that weighs all its inputs equally does get one.
+        """
+        start, (rows, inputs, _) = architecture.initial(random), self._sizes
+        is_deep = len(architecture.layers) > 2 and architecture.precision == "float"
+        if is_deep and rows > _MANY_ROWS and rows >= 2**inputs // 16:
+            first = start.weights[0]
+            first[1:] = np.copysign(0.5, first[1:])
+            first[0] = random.uniform(-0.75, 0.75, first.shape[1]) * inputs**0.5
+        return start
 
     @property
     def _latest(self) -> Fit:
@@ -121,9 +159,9 @@ class LogicJob(Job):
         return rows[self._examples.wrong(rows, model.run(self._examples.x[rows]))]
 
     def verdict(self, model: Model) -> str:
-        x, wrong = self._examples.x, self._wrong(model)
+        x, wrong, count = self._examples.x, self._wrong(model), len(self._examples.rows)
         summary = (
-            f"{len(x) - len(wrong):,} of {len(x):,} rows right, "
+            f"{count - len(wrong):,} of {count:,} rows right, "
             f"with {self._latest.state.architecture.name}"
         )
         rows = np.arange(len(x)) if len(x) <= _MOST_PRINTED_ROWS else wrong[:_MOST_PRINTED_ROWS]
