@@ -192,6 +192,22 @@ def test_measurements_and_dim_images_can_keep_all_their_bits(tmp_path, content, 
     np.testing.assert_allclose(x.ravel(), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "dark", "light"),
+    [("<f4", 0.1, 0.8), ("<f4", 0.5, 900), ("<i4", 100, 60000), ("<i2", -900, 1500), ("<u2", 30, 110)],
+)  # fmt: skip
+def test_a_lone_image_is_predicted_as_it_was_learned(command, tmp_path, kind, dark, light):
+    noise = np.random.default_rng(0).uniform(0.9, 1, (20, 4, 4))
+    for name, level in ("dark", dark), ("light", light):
+        files = {f"{at}.tif": tiff((level * each).astype(kind)) for at, each in enumerate(noise)}
+        write_files(tmp_path / "set" / name, files)
+    assert "100.00%" in command("train", "set", "--hidden", 8, "-o", "m").out
+    together = command("predict", "m", "set", "--probabilities").out.split()
+    alone = command("predict", "m", "set/dark/0.tif", "--probabilities").out.split()
+    assert alone[1].startswith("dark,")
+    assert alone[1] == together[1]
+
+
 @pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
 def test_turned_images_keep_their_upright_size(tmp_path, suffix):
     turned = Image.Exif()

@@ -147,6 +147,7 @@ def test_every_command_takes_just_the_rows_that_a_pla_gives(command, tmp_path, i
 def test_a_row_of_only_dont_cares_is_not_counted(command, tmp_path):
     (tmp_path / "f.pla").write_text(".i 2\n.o 1\n11 1\n10 -")
     assert "3 of 3 rows right" in command("train", "f.pla", "-o", "m").out
+    assert command("eval", "m", "f.pla").out == "accuracy 100.00% on 3 rows\n"
 
 
 def test_damaged_text_gives_a_table_or_an_error(tmp_path):

@@ -88,6 +88,8 @@ def score(model: Model, x: Array, y: Array, cares: Array | None = None) -> Score
     tally = Tally(model.interface)
     if cares is not None and y.shape == predicted.shape:
         y = np.where(cares.reshape(y.shape), y, predicted)
+        counts = cares.reshape(len(y), -1).any(axis=1)
+        predicted, y = predicted[counts], y[counts]
     tally.add(predicted, y)
     return tally.scores()
 

@@ -42,10 +42,10 @@ def open_for_training(source: Source, image_side: int = 32, is_fixed: bool = Fal
             )
         from xornet.data import images
 
-        return images.read_folder(Path(source), None, image_side, is_fixed)
+        return images.read_folder(Path(source), None, image_side, is_fixed, as_bytes=False)
 
 
-def open_for_model(sources: Sequence[Source], image_shape: Size) -> Dataset:
+def open_for_model(sources: Sequence[Source], image_shape: Size, as_bytes: bool = True) -> Dataset:
     """A source's test rows, or all that it has. Several sources must be image files."""
     with _reading(sources[0]):
         if len(sources) == 1 and (dataset := _arrays(sources[0], for_training=False)):
@@ -62,9 +62,8 @@ def open_for_model(sources: Sequence[Source], image_shape: Size) -> Dataset:
         if not image_shape:
             raise DataError(f"The model was not trained on images, so it cannot take {sources[0]}.")
         if is_folder:
-            return images.read_folder(paths[0], image_shape)
-        names = tuple(map(str, sources))
-        return Dataset(names[0], images.read_images(paths, image_shape), None, row_names=names)
+            return images.read_folder(paths[0], image_shape, as_bytes=as_bytes)
+        return images.read_files(tuple(map(str, sources)), image_shape, as_bytes)
 
 
 def _arrays(source: Source, for_training: bool) -> Dataset | None:
