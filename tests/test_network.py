@@ -312,3 +312,10 @@ def test_a_data_frames_columns_are_known_by_name():
     np.testing.assert_array_equal(net.model.predict(turned), y)
     np.testing.assert_array_equal(net.model.predict(pd.DataFrame(x)), y)
     assert net.fit(frame, y, epochs=1, validation=(turned, y)).history.validation_error == [0]
+
+
+def test_inputs_that_repeat_in_a_cycle_are_scaled_by_all_their_values():
+    index = np.arange(4 * 16_384)
+    x = np.column_stack([index % 4 * 1000.0, index % 7])
+    y = np.sin(x[:, :1] / 1000)
+    assert np.abs(NeuralNetwork([2, 8, 1], seed=0).fit(x, y).predict(x[:28]) - y[:28]).max() < 0.05

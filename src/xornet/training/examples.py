@@ -126,7 +126,13 @@ class Examples:
 
     def sample(self, most: int) -> Array:
         """Rows spread evenly: `most` at most, and fewer if they are very wide."""
-        return self.rows[:: -(-len(self.rows) // self._affordable(most))].copy()
+        stride = -(-len(self.rows) // self._affordable(most))
+        if stride == 1:
+            return self.rows.copy()
+        # Every nth row would fall in step with a cycle in the data, such as a truth table's last bits.
+        starts = np.arange(0, len(self.rows), stride)
+        offsets = np.random.default_rng(0).integers(np.minimum(stride, len(self.rows) - starts))
+        return self.rows[starts + offsets]
 
     def _affordable(self, rows: int) -> int:
         return max(min(rows, 2**22 // (self.x.shape[1] + self.outputs)), 2)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -122,9 +121,7 @@ class LogicJob(Job):
             rate *= 64 / width
         settings = options.over(Settings(batch_size=min(batch_size, 1024), learning_rate=rate))
         state = State.of(architecture, settings.optimizer, self._start(architecture, random))
-        # The scaling comes from every nth row, and in counting order those share their last bits.
-        shuffled = replace(examples, rows=np.random.default_rng(0).permutation(examples.rows))
-        examples = replace(scaling.conditioned(shuffled, architecture), rows=examples.rows)
+        examples = scaling.conditioned(examples, architecture)
         kind = Fit if options.epochs else AutomaticFit
         return kind(state, examples, settings, random, None, self._watcher)
 
@@ -149,9 +146,10 @@ class LogicJob(Job):
 
     def model(self) -> Model:
         # A truth table's weights are for reading, so they take the scaling in.
-        state = self._latest.state
-        parameters = scaling.absorbed(state.parameters(), self._latest.examples.x_scaling, None)
-        graph = state.architecture.graph(parameters)
+        state, x_scaling = self._latest.state, self._latest.examples.x_scaling
+        parameters = scaling.absorbed(state.parameters(), x_scaling, None)
+        centres = scaling.Centres.of(x_scaling, None)
+        graph = scaling.raw_graph(state.architecture, parameters, centres)
         return Model(graph, self._with_losses(self.interface), self.options.threads)
 
     def _wrong(self, model: Model) -> Array:
