@@ -2,6 +2,9 @@
 
 Numba compiles the loops, branches and scalars. Every other value has the one Numba type `Staged`,
 and whatever is done to such a value is traced.
+
+What comes from `numba.core` is what Numba's manual gives for custom pipelines and constants, and
+two base classes for which it has no public equal: `AttributeTemplate` and `JITCodeLibrary`.
 """
 
 import operator
@@ -15,15 +18,18 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, codegen, compiler, imputils, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.core.typing import templates
+from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.imputils import lower_constant
+from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
+    infer_getattr,
     lower_builtin,
     lower_getattr_generic,
     models,
     register_model,
+    type_callable,
     typeof_impl,
 )
 
@@ -40,23 +46,24 @@ def compile_kernel(
     function: Callable[..., Any], forms: Sequence[Form], name: str
 ) -> llvm.ModuleRef:
     """An optimised module that defines `int64 name(int64 *frame, int64, int64)`."""
-    with global_compiler_lock:
-        context = cpu_target.target_context
-        cpu_target.typing_context.refresh()
-        context.refresh()
-        entry = context.create_module(name)
-        signature = ir.FunctionType(_WORD, [_WORD.as_pointer(), _WORD, _WORD])
-        builder = ir.IRBuilder(ir.Function(entry, signature, name).append_basic_block())
-        BUILDER.set(builder)
-        frame, *passed = builder.function.args
-        words = (Pointer(INT64, frame)[index] for index in count(1))
-        leaves = iter(passed + [leaf for form in forms for leaf in _read(form, words)])
-        values = [_rebuild(form, leaves) for form in (_SCALAR, _SCALAR, *forms)]
-        arguments = [_lower(value) for value in values]
+    entry = ir.Module(name)
+    signature = ir.FunctionType(_WORD, [_WORD.as_pointer(), _WORD, _WORD])
+    builder = ir.IRBuilder(ir.Function(entry, signature, name).append_basic_block())
+    BUILDER.set(builder)
+    frame, *passed = builder.function.args
+    words = (Pointer(INT64, frame)[index] for index in count(1))
+    leaves = iter(passed + [leaf for form in forms for leaf in _read(form, words)])
+    values = [_rebuild(form, leaves) for form in (_SCALAR, _SCALAR, *forms)]
+    arguments = [_lower(value) for value in values]
+    # NUMBA_DISABLE_JIT asks for functions to run as plain Python, which kernels cannot do.
+    was_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
         compiled = _compile_routine(function, tuple(_numba_type(value) for value in values))
-        result = _call_compiled(compiled, builder, arguments)
-        builder.ret(_WORD(0) if compiled.signature.return_type == types.none else result)
-        return _optimised([str(entry), *compiled.library.sources], name)
+    finally:
+        numba.config.DISABLE_JIT = was_disabled
+    result = _call_compiled(compiled, builder, arguments)
+    builder.ret(_WORD(0) if compiled.signature.return_type == types.none else result)
+    return _optimised([*compiled.library.sources, str(entry)], name)
 
 
 def _optimised(sources: list[str], name: str) -> llvm.ModuleRef:
@@ -79,33 +86,49 @@ def _optimised(sources: list[str], name: str) -> llvm.ModuleRef:
     return module
 
 
-class _Sources(codegen.JITCodeLibrary):
+class _Sources(JITCodeLibrary):
     """Collects Numba's IR unoptimised, so that LLVM works once a kernel and not once a routine."""
 
-    def __init__(self) -> None:
-        super().__init__(cpu_target.target_context.codegen(), "xornet")
+    def __init__(self, codegen: Any) -> None:
+        super().__init__(codegen, "xornet")
         self.sources: dict[str, None] = {}
 
     def add_ir_module(self, module: ir.Module) -> None:
         self.sources[str(module)] = None
 
-    def add_linking_library(self, library: codegen.CodeLibrary) -> None:
+    def add_linking_library(self, library: Any) -> None:
         ours = isinstance(library, _Sources)
         self.sources.update(library.sources if ours else {library.get_llvm_str(): None})
 
 
+class _SourcesOnly(Compiler):
+    """Numba's usual pipeline, stopped before it makes machine code."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Sources(self.state.targetctx.codegen())
+        self.state.flags.no_compile = True
+        # A dispatcher insists on a built-in function to call, though nothing calls this one.
+        return super().compile_extra(function)._replace(entry_point=[].copy)
+
+
 @cache
 def _compile_routine(function: Callable[..., Any], kinds: tuple[types.Type, ...]) -> Any:
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.no_rewrites = flags.forceinline = True
-    flags.error_model = "numpy"
-    contexts = cpu_target.typing_context, cpu_target.target_context
-    return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library=_Sources())
+    dispatcher = numba.njit(
+        function,
+        pipeline_class=_SourcesOnly,
+        error_model="numpy",
+        forceinline=True,
+        debug=False,
+        no_rewrites=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )
+    dispatcher.compile(kinds)
+    return dispatcher.overloads[kinds]
 
 
 def _call_compiled(compiled: Any, builder: ir.IRBuilder, arguments: Sequence[ir.Value]) -> ir.Value:
-    call = cpu_target.target_context.call_internal_no_propagate
+    call = compiled.target_context.call_internal_no_propagate
     return call(builder, compiled.fndesc, compiled.signature, arguments)[1]
 
 
@@ -168,18 +191,18 @@ class Staged(types.Callable):
     def key(self) -> Form:
         return self.form
 
-    def get_call_type(self, context: Any, kinds: Any, keywords: Any) -> templates.Signature:
+    def get_call_type(self, context: Any, kinds: Any, keywords: Any) -> Any:
         kinds = tuple(types.unliteral(kind) for kind in kinds)
         if isinstance(callee := self.form[-1], Routine):
             returns = _compile_routine(callee.function, kinds).signature.return_type
         else:
             returns = _result_type(operator.call, (self, *kinds))
-        return templates.signature(returns, *kinds, recvr=self)
+        return returns(*kinds).replace(recvr=self)
 
     def get_call_signatures(self) -> tuple[tuple[()], bool]:
         return (), True
 
-    def get_impl_key(self, signature: templates.Signature) -> type:
+    def get_impl_key(self, signature: Any) -> type:
         return Staged
 
 
@@ -206,28 +229,47 @@ def _numba_type(value: Any) -> types.Type:
     return Staged(_flatten(value, leaves), leaves)
 
 
-def _lower(value: Any) -> ir.Value:
-    context = cpu_target.target_context
-    builder = BUILDER.get()
-    kind = _numba_type(value)
+def _layout(kind: types.Type) -> ir.Type:
+    """The LLVM type in which Numba holds a value of this type."""
     if kind == types.none:
-        return context.get_dummy_value()
+        return ir.IntType(8).as_pointer()
+    if isinstance(kind, types.UniTuple):
+        return ir.ArrayType(_layout(kind.dtype), len(kind))
     if isinstance(kind, types.BaseTuple):
-        return context.make_tuple(builder, kind, [_lower(item) for item in value])
-    leaves: list[ir.Value] = []
-    _flatten(_as_scalar(value), leaves)
-    return cgutils.make_anonymous_struct(builder, leaves) if isinstance(kind, Staged) else leaves[0]
+        return ir.LiteralStructType([_layout(item) for item in kind])
+    if isinstance(kind, Staged):
+        return kind.layout
+    return llvm_type(_dtype(kind))
+
+
+def _dtype(kind: types.Type) -> np.dtype[Any]:
+    return np.dtype(str(types.unliteral(kind)))
+
+
+def _lower(value: Any) -> ir.Value:
+    kind = _numba_type(value)
+    members: list[ir.Value] = []
+    if isinstance(kind, types.BaseTuple):
+        members = [_lower(item) for item in value]
+    else:
+        _flatten(_as_scalar(value), members)
+    if isinstance(kind, types.Number | types.Boolean):
+        return members[0]
+    aggregate = _layout(kind)(None)
+    for index, member in enumerate(members):
+        aggregate = BUILDER.get().insert_value(aggregate, member, index)
+    return aggregate
 
 
 def _lift(kind: types.Type, value: ir.Value) -> Any:
-    builder = BUILDER.get()
+    members = (BUILDER.get().extract_value(value, index) for index in count())
     if kind == types.none:
         return None
     if isinstance(kind, types.BaseTuple):
-        return tuple(map(_lift, kind, cgutils.unpack_tuple(builder, value, len(kind))))
+        return tuple(map(_lift, kind, members))
     if isinstance(kind, Staged):
-        return _rebuild(kind.form, (builder.extract_value(value, index) for index in count()))
-    return Tile(np.dtype(str(types.unliteral(kind))), [[value]])
+        return _rebuild(kind.form, members)
+    return Tile(_dtype(kind), [[value]])
 
 
 def _trace(function: Callable[..., Any], builder: ir.IRBuilder, kinds: Any, values: Any) -> Any:
@@ -238,7 +280,7 @@ def _trace(function: Callable[..., Any], builder: ir.IRBuilder, kinds: Any, valu
 @cache
 def _result_type(function: Callable[..., Any], kinds: tuple[types.Type, ...]) -> types.Type:
     """Trace into a function that is thrown away, to see what comes out."""
-    parameters = [cpu_target.target_context.get_value_type(kind) for kind in kinds]
+    parameters = [_layout(kind) for kind in kinds]
     scratch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "scratch")
     return _numba_type(
         _trace(function, ir.IRBuilder(scratch.append_basic_block()), kinds, scratch.args)
@@ -250,7 +292,7 @@ def _type_of_global(value: Static, context: Any) -> types.Type:
     return _numba_type(value)
 
 
-@imputils.lower_constant(Staged)
+@lower_constant(Staged)
 def _lower_global(context: Any, builder: ir.IRBuilder, kind: Staged, value: Static) -> ir.Value:
     return kind.layout(None)
 
@@ -267,8 +309,8 @@ def _lower_call(context: Any, builder: ir.IRBuilder, signature: Any, values: Any
 _getter = cache(operator.attrgetter)
 
 
-@templates.infer_getattr
-class _Attributes(templates.AttributeTemplate):
+@infer_getattr
+class _Attributes(AttributeTemplate):
     key = Staged
 
     def generic_resolve(self, kind: Staged, name: str) -> types.Type | None:
@@ -281,12 +323,12 @@ def _lower_attribute(context: Any, builder: Any, kind: Staged, value: Any, name:
 
 
 def _register(operation: Callable[..., Any], *signatures: tuple[Any, ...]) -> None:
-    @templates.infer_global(operation)
-    class Typing(templates.AbstractTemplate):
-        def generic(self, kinds: Any, keywords: Any) -> templates.Signature | None:
-            if not any(isinstance(kind, Staged) for kind in kinds):
-                return None
-            return templates.signature(_result_type(operation, tuple(kinds)), *kinds)
+    def result(*kinds: types.Type) -> Any:
+        if not any(isinstance(kind, Staged) for kind in kinds):
+            return None
+        return _result_type(operation, kinds)(*kinds)
+
+    type_callable(operation)(lambda context: result)
 
     def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         return _lower(_trace(operation, builder, signature.args, values))

@@ -44,12 +44,21 @@ class Target:
         )
 
 
+def _host_features() -> str:
+    try:
+        return str(llvm.get_host_cpu_features().flatten())
+    except RuntimeError:
+        return ""  # LLVM cannot list them on every system: macOS on Arm, for one.
+
+
 def _chosen() -> Target:
-    """The host, or what Numba's own two variables ask for."""
-    cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    host_features = "" if cpu == "generic" else llvm.get_host_cpu_features().flatten()
-    features = os.environ.get("NUMBA_CPU_FEATURES", host_features)
-    return Target(llvm.get_process_triple(), cpu, features)
+    """The host, or what Numba's own two variables ask for.
+
+    LLVM calls a CPU that is newer than itself "generic", but still finds its features.
+    """
+    asked = os.environ.get("NUMBA_CPU_NAME")
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if asked == "generic" else _host_features())
+    return Target(llvm.get_process_triple(), asked or llvm.get_host_cpu_name(), features)
 
 
 TARGET = _chosen()
