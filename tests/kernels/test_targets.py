@@ -1,8 +1,10 @@
 import os
 
+import llvmlite.binding as llvm
 import pytest
 from support import python
 
+from xornet.kernels.jit import target
 from xornet.kernels.jit.target import TARGET
 
 ASSEMBLY = """
@@ -39,3 +41,23 @@ def test_the_portable_path_compiles_to_vector_popcount_for_aarch64():
 def test_the_target_follows_numbas_variables():
     expected = {"generic": "portable", "haswell": "AVX2", "skylake-avx512": "AVX-512"}
     assert TARGET.name == expected[os.environ["NUMBA_CPU_NAME"]]
+
+
+@pytest.fixture
+def unknown_host(monkeypatch):
+    monkeypatch.delenv("NUMBA_CPU_NAME", raising=False)
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "generic")
+
+
+def test_a_cpu_that_is_newer_than_llvm_keeps_its_features(unknown_host, monkeypatch):
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(avx2=True))
+    assert target._chosen().name == "AVX2"
+
+
+def test_a_cpu_whose_features_llvm_cannot_list_gets_portable_code(unknown_host, monkeypatch):
+    def fail():
+        raise RuntimeError("failed to get host cpu features.")
+
+    monkeypatch.setattr(llvm, "get_host_cpu_features", fail)
+    assert target._chosen().name == "portable"

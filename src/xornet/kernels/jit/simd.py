@@ -110,7 +110,8 @@ def _overloaded(name: str) -> Callable[..., Tile]:
 fma = _overloaded("fmuladd")
 sqrt = _overloaded("sqrt")
 absolute = _overloaded("fabs")
-round_to_even = _overloaded("roundeven")
+# Without SSE4.1, "roundeven" calls a C function that only some systems have.
+round_to_even = _overloaded("nearbyint")
 floor = _overloaded("floor")
 sine = _overloaded("sin")
 popcount = _overloaded("ctpop")
