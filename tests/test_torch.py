@@ -7,7 +7,7 @@ from torch import nn
 
 import xornet
 from xornet import ModelError, SettingError
-from xornet.torch import BinaryConv2d, BinaryLinear, Sign, XnorBlock, binarize, sign
+from xornet.torch import BinaryConv1d, BinaryConv2d, BinaryLinear, Sign, XnorBlock, binarize, sign
 from xornet.torch.networks import NETWORKS
 
 
@@ -170,6 +170,60 @@ def test_binarize_keeps_the_ends_the_state_dict_and_the_original():
     assert type(binarize(original, "binary-weight", keep=["2"])[2]) is nn.Linear
     with pytest.raises(SettingError, match="keep names"):
         binarize(original, keep=["absent"])
+
+
+@pytest.mark.parametrize("precision", ["xnor", "binary-weight"])
+def test_binarize_reaches_one_dimensional_convolutions_and_they_are_packed(precision):
+    inner = nn.Conv1d(8, 70, 3, padding=1), nn.BatchNorm1d(70), nn.Conv1d(70, 6, 2, 2, dilation=2)
+    original = nn.Sequential(nn.Conv1d(2, 8, 3), nn.ReLU(), *inner, nn.Flatten(), nn.Linear(30, 2))
+    module, x = with_statistics(binarize(original, precision)), torch.randn(3, 2, 14)
+    assert [type(module[at]) for at in (0, 2, 4)] == [nn.Conv1d, BinaryConv1d, BinaryConv1d]
+    assert convert(module, x) == ["float", precision, precision, "float"]
+    assert xornet.from_torch(module, x).summary().count("packed") == 2
+
+
+@pytest.mark.parametrize("options", [{"pad_value": -1}, {"k_factor": True}])
+def test_a_one_dimensional_convolution_is_a_two_dimensional_one_of_height_one(options):
+    line = BinaryConv1d(5, 4, 3, 2, 1, **options).eval()
+    plane = BinaryConv2d(5, 4, (1, 3), (1, 2), (0, 1), **options).eval()
+    plane.load_state_dict({"weight": line.weight[:, :, None], "bias": line.bias})
+    x = torch.randn(2, 5, 9)
+    torch.testing.assert_close(line(x), plane(x[:, :, None])[:, :, 0])
+    assert convert(line, x).count("xnor") == 1
+
+
+class OwnLinear(nn.Linear):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv3d(4, 4, 1),
+        lambda: nn.ConvTranspose2d(4, 4, 1),
+        lambda: OwnLinear(4, 4),
+        lambda: nn.LSTM(4, 4),
+        lambda: nn.MultiheadAttention(4, 2),
+        lambda: nn.utils.spectral_norm(nn.Linear(4, 4)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Embedding(4, 4)),
+    ],
+)
+def test_binarize_leaves_no_inner_weights_real_unless_it_is_told_to(make):
+    layer = make()
+    module = nn.Sequential(nn.Linear(4, 4), layer, nn.Linear(4, 4), nn.Linear(4, 4))
+    with pytest.raises(SettingError, match=rf"'1' \({type(layer).__name__}\).*keep=\['1'"):
+        binarize(module)
+    kinds = [type(each) for each in binarize(module, keep=["1"])]
+    assert kinds == [nn.Linear, type(layer), BinaryLinear, nn.Linear]
+
+
+def test_binarize_passes_over_norms_binary_layers_and_an_embedding_in_front():
+    others = nn.LayerNorm((4, 4)), nn.PReLU(4), nn.BatchNorm1d(4), BinaryLinear(4, 4)
+    linear = [nn.Linear(4, 4) for _ in range(3)]
+    module = nn.Sequential(nn.Embedding(9, 4), *linear[:2], *others, linear[2])
+    result = binarize(module, "binary-weight")
+    assert [at for at in range(8) if type(result[at]) is not type(module[at])] == [2]
 
 
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])

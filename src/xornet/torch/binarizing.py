@@ -2,48 +2,41 @@
 
 import copy
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import fx, nn
+from torch.nn.parameter import is_lazy
+from torch.nn.utils.parametrize import ParametrizationList
 
 from xornet.errors import SettingError
-from xornet.torch.layers import PRECISIONS, BinaryConv2d, BinaryLinear
+from xornet.torch.layers import PRECISIONS, BinaryConv1d, BinaryConv2d, BinaryLinear
 from xornet.training.architecture import check_choice
 
 Module = TypeVar("Module", bound=nn.Module)
 _KEEPS_SIGN = ("pool", "flatten", "view", "reshape", "dropout")
+_TWINS = {nn.Linear: BinaryLinear, nn.Conv1d: BinaryConv1d, nn.Conv2d: BinaryConv2d}
+_PRODUCTS = (*_TWINS, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 def binarize(
     module: Module, precision: str = "xnor", *, keep: Collection[str] = (), k_factor: bool = False
 ) -> Module:
-    """A copy with binary layers for every `Conv2d` and `Linear` but the first, the last and `keep`.
+    """A copy with binary layers for every `Linear`, `Conv1d` and `Conv2d` but the first and the last.
 
-    First and last go by the order in which the layers were assigned. The copy starts from the same
-    weights, and needs training. The sign of a ReLU's output is always +1, so for XNOR the ReLU
-    modules become `Hardtanh`; one that `forward` calls as a function before such a layer is refused.
+    First and last go by the order in which the layers were assigned. The layers and blocks that
+    `keep` names keep their real weights. Any other layer whose weights have no binary form is refused.
+
+    The copy starts from the same weights, and needs training. The sign of a ReLU's output is always
+    +1, so for XNOR the ReLU modules become `Hardtanh`; one that `forward` calls as a function before
+    such a layer is refused.
     """
     check_choice("precision", precision, PRECISIONS)
+    names = _names_to_binarise(module, keep)
     module = copy.deepcopy(module)
-    layers = {
-        name: layer
-        for name, layer in module.named_modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear)
-    }
-    if unknown := set(keep) - layers.keys():
-        raise SettingError(
-            f"keep names layers that are no Conv2d or Linear of this module: {sorted(unknown)}."
-        )
-    inner = [layer for name, layer in list(layers.items())[1:-1] if name not in keep]
-    swaps: dict[nn.Module, nn.Module] = {
+    swaps = {
         layer: _binary_twin(layer, precision, k_factor)
-        for layer in inner
-        if type(layer) in (nn.Conv2d, nn.Linear)
+        for layer in map(module.get_submodule, names)
     }
-    if not swaps:
-        raise SettingError(
-            "There is no Conv2d or Linear to binarise between the module's first and last."
-        )
     if precision == "xnor":
         _refuse_relu_calls(module, swaps)
         swaps |= {
@@ -57,10 +50,55 @@ def binarize(
     return module
 
 
+def _names_to_binarise(module: nn.Module, keep: Collection[str]) -> list[str]:
+    parts = dict(module.named_modules(remove_duplicate=False))
+    if unknown := set(keep) - parts.keys():
+        raise SettingError(f"keep names layers that this module lacks: {sorted(unknown)}.")
+    kept = {layer for name in keep for layer in parts[name].modules()}
+    weighted = [layer for layer in module.modules() if _has_weights(layer)]
+    products = [layer for layer in weighted if isinstance(layer, _PRODUCTS)]
+    kept.update(weighted[:1], weighted[-1:], products[:1], products[-1:])
+    inner = {
+        name: layer
+        for name, layer in module.named_modules()
+        if layer in weighted and layer not in kept and not isinstance(layer, tuple(_TWINS.values()))
+    }
+    if refused := [name for name, layer in inner.items() if not _has_binary_form(layer)]:
+        listed = ", ".join(f"{name!r} ({type(inner[name]).__name__})" for name in refused)
+        raise SettingError(
+            f"Cannot binarise {listed}: only a plain Linear, Conv1d or Conv2d has a binary form. "
+            f"To leave those weights real, pass keep={[*keep, *refused]}."
+        )
+    if not inner:
+        raise SettingError(
+            "There is no Linear, Conv1d or Conv2d to binarise between the module's first and last."
+        )
+    return list(inner)
+
+
+def _has_weights(layer: nn.Module) -> bool:
+    """Weights form a matrix at least. The scales and shifts of norms and activations do not count."""
+    if isinstance(layer, _PRODUCTS):
+        return True
+    if isinstance(layer, nn.LayerNorm | nn.RMSNorm | ParametrizationList):
+        return False
+    # Weight norm and its like move a layer's weights into a child, which is no layer itself.
+    owners = [layer, *getattr(layer, "parametrizations", {}).values()]
+    return any(
+        not is_lazy(values) and values.squeeze().ndim > 1
+        for owner in owners
+        for values in owner.parameters(recurse=False)
+    )
+
+
+def _has_binary_form(layer: nn.Module) -> bool:
+    """A subclass may compute anything, and pruning or weight norm makes the weights anew each pass."""
+    return type(layer) in _TWINS and isinstance(layer.weight, nn.Parameter)
+
+
 def _binary_twin(layer: nn.Module, precision: str, k_factor: bool) -> nn.Module:
-    options: Any = {"precision": precision, "k_factor": k_factor, "device": "meta"}
-    twin: nn.Module
-    if isinstance(layer, nn.Conv2d):
+    names: tuple[str, ...] = ("in_features", "out_features")
+    if not isinstance(layer, nn.Linear):
         names = (
             "in_channels",
             "out_channels",
@@ -71,10 +109,9 @@ def _binary_twin(layer: nn.Module, precision: str, k_factor: bool) -> nn.Module:
             "groups",
             "padding_mode",
         )
-        twin = BinaryConv2d(**{name: getattr(layer, name) for name in names}, **options)
-    else:
-        twin = BinaryLinear(layer.in_features, layer.out_features, **options)
-    twin.weight, twin.bias = layer.weight, layer.bias  # type: ignore[assignment]
+    options = {name: getattr(layer, name) for name in names}
+    twin = _TWINS[type(layer)](**options, precision=precision, k_factor=k_factor, device="meta")
+    twin.weight, twin.bias = layer.weight, layer.bias
     return twin
 
 

@@ -2,19 +2,21 @@
 
 import copy
 import hashlib
-import io
 import logging
 import math
+import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from xornet.errors import DivergedError
-from xornet.files import write_atomically
+from xornet.errors import DivergedError, SettingError
 from xornet.graph.layers import Array, Size
+from xornet.torch.checkpoint import Checkpoint
 from xornet.torch.cluster import Cluster
 from xornet.torch.images import as_batch, augmented
 from xornet.torch.networks import NETWORKS
@@ -25,6 +27,8 @@ from xornet.training.settings import Settings
 CHECKPOINT_SECONDS = 30
 _WARM_UP = 0.03
 _LABEL_SMOOTHING = 0.05
+# Only CUDA's allocator raises `torch.OutOfMemoryError`. Its driver, MPS and the CPU just say so.
+_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
 
 
 class ConvolutionalFit:
@@ -56,14 +60,15 @@ class ConvolutionalFit:
         self._images = examples.x.reshape(-1, *shape)
         self._scaling = examples.x_scaling
         self._epochs, self._rate = settings.epochs, settings.learning_rate
+        self._batch_size = settings.batch_size
         self._steps_an_epoch = max(len(examples.rows) // max(settings.batch_size, 2), 1)
         self.cluster, self.history = Cluster(), History()
         if settings.threads:
             torch.set_num_threads(settings.threads)
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
+        with self._memory_explained(), self.cluster.own_randomness():
+            self.cluster.seed(seed)
             self.network = NETWORKS[name].build((shape[2], *shape[:2]), examples.outputs, precision)
-        self.network.to(self.cluster.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network.to(self.cluster.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
         self._step = 0
         self._loss_sum = torch.zeros((), device=self.cluster.device)
@@ -77,7 +82,9 @@ class ConvolutionalFit:
             )
             for array in examples.x, examples.y, examples.rows:
                 run.update(array.data)
-            self._checkpoint = Path(f"{checkpoint_stem}.{run.hexdigest()[:8]}.checkpoint")
+            self._checkpoint = Checkpoint(
+                Path(f"{checkpoint_stem}.{run.hexdigest()[:8]}.checkpoint")
+            )
 
     @property
     def has_stepped(self) -> bool:
@@ -90,10 +97,10 @@ class ConvolutionalFit:
             logging.getLogger("xornet").info(
                 "PyTorch trains on %s%s.", self.cluster.device.type, together
             )
-        self._resume()
-        learner = self.cluster.wrap(self.network)
         try:
-            with torch.random.fork_rng():
+            with self._memory_explained(), self.cluster.own_randomness():
+                self._resume()
+                learner = self.cluster.wrap(self.network)
                 while len(self.history.loss) < self._epochs:
                     self._train_epoch(learner)
         finally:
@@ -103,7 +110,22 @@ class ConvolutionalFit:
 
     def discard_checkpoint(self) -> None:
         if self._checkpoint:
-            self._checkpoint.unlink(missing_ok=True)
+            self._checkpoint.discard()
+
+    @contextmanager
+    def _memory_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and not _OUT_OF_MEMORY.search(
+                str(error)
+            ):
+                raise
+            height, width = self._images.shape[1:3]
+            raise SettingError(
+                f"PyTorch ran out of memory on {self.cluster.device} with batches of {self._batch_size} "
+                f"images of {width}×{height}. Lower the batch size or the image size."
+            ) from error
 
     def _train_epoch(self, learner: torch.nn.Module) -> None:
         epoch, steps = len(self.history.loss), self._steps_an_epoch
@@ -129,7 +151,7 @@ class ConvolutionalFit:
     def _train_step(self, learner: torch.nn.Module, rows: Array) -> None:
         cluster = self.cluster
         random = np.random.default_rng([self._seed, self._step, self.cluster.rank, 1])
-        torch.manual_seed(int(random.integers(2**63)))
+        cluster.seed(int(random.integers(2**63)))
         # The batch is shared out, so the recipe is the same for any number of processes.
         rows = np.resize(rows, max(len(rows), 2 * cluster.size))[cluster.rank :: cluster.size]
         done = (self._step + 0.5) / (self._steps_an_epoch * self._epochs)
@@ -156,7 +178,8 @@ class ConvolutionalFit:
     def _validate(self, rows: Array) -> None:
         self.network.eval()
         with torch.no_grad(), self._autocast():
-            batches = (self._images[part] for part in np.array_split(rows, -(-len(rows) // 64)))
+            parts = np.array_split(rows, math.ceil(len(rows) / min(self._batch_size, 64)))
+            batches = (self._images[part] for part in parts)
             scores = [
                 self.network(as_batch(batch, self._scaling, self.cluster.device))
                 for batch in batches
@@ -181,24 +204,11 @@ class ConvolutionalFit:
                 "loss_sum": self._loss_sum,
                 "history": vars(self.history),
             }
-            torch.save(parts | progress, buffer := io.BytesIO())
-            write_atomically(self._checkpoint, buffer.getvalue())
+            self._checkpoint.save(parts | progress)
         self._saved_at = time.monotonic()
 
     def _resume(self) -> None:
-        logger, saved = logging.getLogger("xornet"), None
-        if self._checkpoint and self._checkpoint.exists():
-            try:
-                saved = torch.load(self._checkpoint, "cpu", weights_only=True)
-                logger.info(
-                    "Resuming from %s, in epoch %d.",
-                    self._checkpoint,
-                    len(saved["history"]["loss"]) + 1,
-                )
-            except Exception:
-                logger.warning(
-                    "The checkpoint %s is damaged, so training starts again.", self._checkpoint
-                )
+        saved = self._checkpoint.load() if self._checkpoint else None
         if saved := self.cluster.from_leader(saved):
             self.network.load_state_dict(saved["network"])
             self._optimiser.load_state_dict(saved["optimiser"])

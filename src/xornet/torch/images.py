@@ -13,6 +13,9 @@ def as_batch(images: Array, scaling: Scaling, device: torch.device) -> torch.Ten
         torch.tensor(values, dtype=torch.float32, device=device)
         for values in vars(scaling).values()
     )
+    # Bytes are the quickest to send to a GPU, and Apple's has no float64.
+    if images.dtype != np.uint8:
+        images = images.astype(np.float32, copy=False)
     return ((torch.from_numpy(images).to(device).float() - offset) * factor).permute(0, 3, 1, 2)
 
 

@@ -1,5 +1,7 @@
 """Binary layers as ordinary modules. They keep real weights, and binarise them in each forward pass."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -101,12 +103,18 @@ class BinaryLinear(_Binary, nn.Linear):  # type: ignore[misc]
         return sizes.mean(dim=-1, keepdim=True)
 
 
-class BinaryConv2d(_Binary, nn.Conv2d):
-    """`nn.Conv2d` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
+class _BinaryConvolution(_Binary):
+    """What binary convolutions share, whatever their number of axes."""
 
-    `pad_value` is 0, 1 or −1, and pads the signs. `k_factor` multiplies the result by the mean size
-    of the inputs under the kernel, as the XNOR-Net paper does; it prevents folding into thresholds.
-    """
+    _convolve: Callable[..., Tensor]
+    # PyTorch's convolution, the other base of each subclass, sets these.
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: str | tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    _reversed_padding_repeated_twice: list[int]
+    _conv_forward: Callable[..., Tensor]
 
     def __init__(
         self,
@@ -128,15 +136,28 @@ class BinaryConv2d(_Binary, nn.Conv2d):
         if not self.pad_value:
             return self._conv_forward(x, weights, None)
         x = functional.pad(x, self._reversed_padding_repeated_twice, value=self.pad_value)
-        return functional.conv2d(x, weights, None, self.stride, 0, self.dilation, self.groups)
+        return self._convolve(x, weights, None, self.stride, 0, self.dilation, self.groups)
 
     def _k(self, sizes: Tensor) -> Tensor:
-        box = sizes.new_full(
-            (1, 1, *self.kernel_size), 1 / (self.kernel_size[0] * self.kernel_size[1])
-        )
-        return functional.conv2d(
-            sizes.mean(dim=-3, keepdim=True), box, None, self.stride, self.padding, self.dilation
-        )
+        box = sizes.new_full((1, 1, *self.kernel_size), 1 / math.prod(self.kernel_size))
+        means = sizes.mean(dim=-1 - len(self.kernel_size), keepdim=True)
+        return self._convolve(means, box, None, self.stride, self.padding, self.dilation)
+
+
+class BinaryConv2d(_BinaryConvolution, nn.Conv2d):
+    """`nn.Conv2d` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
+
+    `pad_value` is 0, 1 or −1, and pads the signs. `k_factor` multiplies the result by the mean size
+    of the inputs under the kernel, as the XNOR-Net paper does; it prevents folding into thresholds.
+    """
+
+    _convolve = staticmethod(functional.conv2d)
+
+
+class BinaryConv1d(_BinaryConvolution, nn.Conv1d):
+    """`nn.Conv1d` with weights α·sign(W), and the further options of `BinaryConv2d`."""
+
+    _convolve = staticmethod(functional.conv1d)
 
 
 class XnorBlock(nn.Sequential):
