@@ -1,4 +1,5 @@
 import os
+import re
 
 import llvmlite.binding as llvm
 import pytest
@@ -15,7 +16,7 @@ from xornet import Model
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Activation, Dense, Signs
 from xornet.engine.engine import Engine
-from xornet.kernels.jit import calls, compiler
+from xornet.kernels.jit import calls, compiler, threads
 
 def print_assembly(function, forms):
     print(target.TARGET.machine().emit_assembly(compiler.compile_kernel(function, forms, "entry")))
@@ -24,6 +25,7 @@ def print_assembly(function, forms):
 calls.entry_point = print_assembly
 sign, dense = Activation("sign"), Dense(Signs.of(np.ones((64, 64))))
 Engine(Model(Graph.chain(64, [dense, sign, dense, sign, dense])).graph)._new_runner(np.dtype("f4"), 1)
+threads._Team()
 """
 
 
@@ -35,6 +37,9 @@ def test_the_portable_path_compiles_to_vector_popcount_for_aarch64():
     assert len(counts) >= 8
     assert all(operand.rstrip(",").endswith(".16b") for line in counts for operand in line[1:])
     assert any(line[0] == "fmla" and ".4s" in line[1] for line in lines)
+    assert re.search(r"msr\s+fpcr", result.stdout, re.IGNORECASE)
+    # LLVM takes an intrinsic that it does not know for a function to be linked in later.
+    assert "llvm." not in result.stdout
 
 
 @pytest.mark.skipif("NUMBA_CPU_NAME" not in os.environ, reason="no target was asked for")
