@@ -57,7 +57,10 @@ def unknown_host(monkeypatch):
 
 def test_a_cpu_that_is_newer_than_llvm_keeps_its_features(unknown_host, monkeypatch):
     monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(avx2=True))
-    assert target._chosen().name == "AVX2"
+    assert (target._chosen().name, target._chosen().cpu) == ("AVX2", "generic")
+    zen = llvm.FeatureMap(sse4a=True, avx512f=True, avx512bw=True)
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: zen)
+    assert (target._chosen().name, target._chosen().cpu) == ("AVX-512", "znver3")
 
 
 def test_a_cpu_whose_features_llvm_cannot_list_gets_portable_code(unknown_host, monkeypatch):

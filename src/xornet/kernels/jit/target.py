@@ -51,14 +51,20 @@ def _host_features() -> str:
         return ""  # LLVM cannot list them on every system: macOS on Arm, for one.
 
 
-def _chosen() -> Target:
-    """The host, or what Numba's own two variables ask for.
+def _host_name(features: str) -> str:
+    """LLVM calls a CPU that is newer than itself "generic", but still finds its features."""
+    name = str(llvm.get_host_cpu_name())
+    # Only AMD has SSE4a. Its newer cores train faster on code that is ordered for an older Zen.
+    if name == "generic" and {"+sse4a", "+avx512f"} <= set(features.split(",")):
+        return "znver3"
+    return name
 
-    LLVM calls a CPU that is newer than itself "generic", but still finds its features.
-    """
+
+def _chosen() -> Target:
+    """The host, or what Numba's own two variables ask for."""
     asked = os.environ.get("NUMBA_CPU_NAME")
     features = os.environ.get("NUMBA_CPU_FEATURES", "" if asked == "generic" else _host_features())
-    return Target(llvm.get_process_triple(), asked or llvm.get_host_cpu_name(), features)
+    return Target(llvm.get_process_triple(), asked or _host_name(features), features)
 
 
 TARGET = _chosen()
