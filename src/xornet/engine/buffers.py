@@ -9,9 +9,10 @@ from xornet.engine.layouts import by_pixel, is_planar, origin_of, pixels
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Size
 from xornet.graph.structure import Rearrangement
-from xornet.kernels import batches, layout, stages
-from xornet.kernels.jit.calls import Call, Variable
-from xornet.kernels.jit.memory import Matrix, allocate, padded, round_up, tile_shape
+from xornet.kernels import layout, stages
+from xornet.kernels.batches import Piece
+from xornet.kernels.jit.calls import Call
+from xornet.kernels.jit.memory import Matrix, allocate, copied, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Step
 from xornet.kernels.rows import Source, load_rows, store_rows
 
@@ -20,10 +21,8 @@ _SLACK = 128
 
 
 class Buffers:
-    def __init__(
-        self, graph: Graph, source_type: np.dtype[Any], capacity: int, piece: Array
-    ) -> None:
-        self.graph, self.source_type, self.capacity = graph, source_type, capacity
+    def __init__(self, graph: Graph, piece: Piece) -> None:
+        self.graph, self.capacity = graph, piece.capacity
         self.dtype = np.dtype(graph.dtype)
         self.vector = tile_shape(self.dtype)
         self.square = tile_shape(self.dtype, self.vector.lanes)
@@ -39,11 +38,7 @@ class Buffers:
 
     @property
     def takes_input_as_is(self) -> bool:
-        return self.source_type == self.dtype and not self.graph.scaling
-
-    def count(self, an_item: int = 1) -> Variable:
-        """So many for each of the items in the piece being run."""
-        return Variable(self.piece, batches.ITEMS, times=an_item)
+        return self.piece.inputs.dtype == self.dtype and not self.graph.scaling
 
     def add(self, call: Call, cost: float) -> None:
         self.steps.append(Step(call, int(cost) + 1))
@@ -72,15 +67,6 @@ class Buffers:
         """The bytes past the last channel stay zero, and kernels may read a block of them."""
         return self.rows(an_item, round_up(width, 64) // 8 + layout.BLOCK, np.dtype(np.uint8))
 
-    def inputs(self) -> Variable:
-        return Variable(self.piece, batches.INPUTS, self.source_type)
-
-    def fault(self) -> Array:
-        return self.piece[batches.FAULT :]
-
-    def zero_flag(self) -> Array:
-        return self.piece[batches.MET_ZERO :]
-
     def stored(self, value: int) -> Array:
         """A computed value, or the graph's input as one flat row an item."""
         if value:
@@ -92,9 +78,11 @@ class Buffers:
                 scaling.table(columns), round_up(columns, self.vector.lanes), np.float64
             )
             self._flat_input = self.rows(1, columns, self.dtype)
-            source = Source(self.inputs(), columns, None, table)
+            source = Source(self.piece.inputs, columns, None, table)
             self.add(
-                load_rows(self.vector, source, self._flat_input, self.count(), self.fault()),
+                load_rows(
+                    self.vector, source, self._flat_input, self.piece.count(), self.piece.fault
+                ),
                 columns / 4,
             )
         return self._flat_input
@@ -111,7 +99,9 @@ class Buffers:
         size = self.graph.sizes[value]
         channels, an_item = size[0], pixels(size)
         if is_planar(picks) and origin == 0 and self.takes_input_as_is:
-            return self._from_planes(Matrix(self.inputs(), math.prod(size)), size, self.fault())
+            return self._from_planes(
+                Matrix(self.piece.inputs, math.prod(size)), size, self.piece.fault
+            )
         source = self.stored(origin)
         if picks is None and channels == stored_size[0]:
             return source
@@ -121,16 +111,16 @@ class Buffers:
         items = source[:: pixels(stored_size)]
         if is_planar(picks) and is_dense:
             # Only the caller's own values can be at fault.
-            return self._from_planes(items, size, np.zeros(1, np.int64))
+            return self._from_planes(items, size, allocate([1], np.int64))
         target = self.rows(an_item, channels, self.dtype)
-        counts = (self.count(), an_item, channels)
+        counts = (self.piece.count(), an_item, channels)
         picks = np.arange(math.prod(size)).reshape(an_item, -1) if picks is None else picks
         offsets = (
             picks // stored_size[0] * (source.strides[0] // source.itemsize)
             + picks % stored_size[0]
         )
         self.add(
-            layout.gather(items, np.ascontiguousarray(offsets, np.int64), target, *counts),
+            layout.gather(items, copied(offsets, np.int64), target, *counts),
             2 * picks.size,
         )
         return target
@@ -144,7 +134,7 @@ class Buffers:
             shape = tile_shape(self.dtype, channels)
         else:
             move, shape = layout.from_planes, self.square
-        call = move(shape, items, target, self.count(), an_item, channels, fault)
+        call = move(shape, items, target, self.piece.count(), an_item, channels, fault)
         self.add(call, an_item * round_up(channels, shape.rows) / 2)
         return target
 
@@ -154,7 +144,7 @@ class Buffers:
         levels = padded(np.zeros((1, channels)), width, self.dtype, np.nan)
         self.pointwise(
             signs,
-            [stages.Compare(levels), stages.StoreBits(bits, np.zeros(width // 8, np.uint8))],
+            [stages.Compare(levels), stages.StoreBits(bits, allocate([width // 8], np.uint8))],
             an_item,
             channels,
         )
@@ -169,13 +159,15 @@ class Buffers:
     def pointwise(
         self, source: Array, fused: list[stages.Stage], an_item: int, channels: int
     ) -> None:
-        call = stages.pointwise(self.strip, source, tuple(fused), self.count(an_item), channels)
+        call = stages.pointwise(
+            self.strip, source, tuple(fused), self.piece.count(an_item), channels
+        )
         self.add(call, len(fused) * an_item * (channels + 8) / 4)
 
     def store_output(self) -> None:
         last = len(self.graph.nodes)
         size = self.graph.sizes[last]
-        target = Variable(self.piece, batches.OUTPUTS, self.dtype)
+        target = self.piece.outputs
         origin, stored_size, picks = origin_of(self.graph, last)
         wanted = by_pixel(np.arange(math.prod(size)).reshape(size))
         if picks is not None and np.array_equal(picks, wanted):
@@ -185,9 +177,11 @@ class Buffers:
             source = self.get(last)
             is_in_order = pixels(size) == 1 or size[0] == 1
         if is_in_order:
-            call = store_rows(self.vector, source, target, 0, self.count(pixels(size)), size[0])
+            call = store_rows(
+                self.vector, source, target, 0, self.piece.count(pixels(size)), size[0]
+            )
         else:
             call = layout.to_planes(
-                self.square, source, target, self.count(), pixels(size), size[0]
+                self.square, source, target, self.piece.count(), pixels(size), size[0]
             )
         self.add(call, math.prod(size) / 2)

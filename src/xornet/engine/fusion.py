@@ -10,7 +10,7 @@ from xornet.graph.layers import Array, unknown_layer
 from xornet.graph.spatial import MaxPool
 from xornet.graph.structure import Add, Mask, Multiply, Pairwise, Rearrangement
 from xornet.kernels import stages
-from xornet.kernels.jit.memory import padded
+from xornet.kernels.jit.memory import copied, padded
 from xornet.kernels.stages import Stage
 
 _MOST_STAGES = 10
@@ -108,7 +108,7 @@ class Fusion:
                 watch: list[Stage] = []
                 if value in self._watched:
                     zeros = by_channel(level), by_channel(self._watched[value])
-                    watch.append(stages.WatchForZero(*zeros, self._buffers.zero_flag()))
+                    watch.append(stages.WatchForZero(*zeros, self._buffers.piece.zero_flag))
                 return watch + self._signs(value, self._by_region(level, width, np.nan), flip)
             case layers.Threshold(level, flip, np.ndarray() as ends):
                 signs = np.where(flip, -1, 1)
@@ -149,4 +149,4 @@ class Fusion:
 
 
 def packed_flips(flip: Array, width: int) -> Array:
-    return np.packbits(padded(flip, width, bool), bitorder="little")
+    return copied(np.packbits(padded(flip, width, bool), bitorder="little"), np.uint8)

@@ -6,23 +6,25 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xornet.graph.layers import Array, Weighted
-from xornet.kernels.jit.memory import allocate_unset, to_panels
+from xornet.kernels.jit.memory import allocate, copied, to_panels
 from xornet.kernels.matmul import Activate, tiling_for
-from xornet.kernels.sparse import SparseBatch, multiply_sparse
+from xornet.kernels.sparse import SparseBatch, SparseRows, multiply_sparse
 
 
 class SparseDense:
     def __init__(self, layer: Weighted, dtype: DTypeLike) -> None:
         weights = layer.plain_weights()
-        self._outputs = weights.shape[1]
+        self._inputs, self._outputs = weights.shape
         self._shape = tiling_for(np.dtype(dtype), self._outputs).single
         bias = np.zeros(self._outputs, dtype) if layer.bias is None else layer.bias
         self._panels = to_panels(np.vstack([bias, weights]), self._shape.columns, dtype)
 
     def run(self, x: Any) -> Array:
-        """`x` is a CSR matrix whose arrays are contiguous, and whose indices have been checked."""
+        """`x` is a CSR matrix whose arrays are contiguous."""
         rows, panels = x.shape[0], len(self._panels)
-        sums = allocate_unset((rows, panels * self._shape.columns), self._panels.dtype)
-        batch = SparseBatch(x.data, x.indices, x.indptr, np.arange(rows), rows, 1)
+        inputs = SparseRows.like(x, self._inputs)
+        inputs.bind(x, rows)
+        sums = allocate((rows, panels * self._shape.columns), self._panels.dtype, zeroed=False)
+        batch = SparseBatch(inputs, copied(np.arange(rows), np.int64), rows, 1)
         multiply_sparse(self._shape, batch, self._panels, Activate("identity", sums), panels)()
         return sums[:, : self._outputs]

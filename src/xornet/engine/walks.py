@@ -12,6 +12,7 @@ import numpy as np
 
 from xornet.graph.layers import Array, Size
 from xornet.graph.spatial import Window
+from xornet.kernels.jit.memory import copied
 from xornet.kernels.methods import Method
 from xornet.kernels.product import Walk
 
@@ -83,15 +84,9 @@ class Geometry:
             )
             regions.append([first_row, reads.shape[1], first_run, len(runs)])
             first_row += reads.size
-        run_table = np.array(runs or [[0, 0, 0]])
-        return Walk(
-            operand[0],
-            np.array(regions),
-            np.concatenate(tables),
-            run_table,
-            len(regions),
-            panel_offset,
-        )
+        arrays = regions, np.concatenate(tables), runs or [[0, 0, 0]]
+        region_table, row_table, run_table = (copied(array, np.int64) for array in arrays)
+        return Walk(operand[0], region_table, row_table, run_table, len(regions), panel_offset)
 
 
 def _runs(method: Method, offsets: list[int], taps: list[int], steps: int) -> list[list[int]]:

@@ -1,7 +1,5 @@
 """One thread's program, which takes a few items of a batch through the graph."""
 
-from typing import Any
-
 import numpy as np
 
 from xornet.engine.buffers import Buffers
@@ -13,7 +11,8 @@ from xornet.engine.walks import Geometry
 from xornet.graph import layers, spatial, structure
 from xornet.graph.layers import Array, unknown_layer
 from xornet.kernels import channelwise, layout, stages
-from xornet.kernels.jit.memory import padded, round_up, tile_shape
+from xornet.kernels.batches import Piece
+from xornet.kernels.jit.memory import allocate, copied, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
 from xornet.kernels.methods import Method, prepare_operand
 from xornet.kernels.product import Walk, product
@@ -25,12 +24,12 @@ _POOL_METHODS = {spatial.AveragePool: channelwise.Sum, spatial.MaxPool: channelw
 
 
 class Workspace:
-    def __init__(
-        self, variant: Variant, source_type: np.dtype[Any], capacity: int, piece: Array
-    ) -> None:
+    """Builds `program` from a graph's layers, in buffers that the program's calls keep alive."""
+
+    def __init__(self, variant: Variant, piece: Piece) -> None:
         graph, packed, _ = variant
         self._graph = graph
-        self._buffers = buffers = Buffers(graph, source_type, capacity, piece)
+        self._buffers = buffers = Buffers(graph, piece)
         self._fusion = fusion = Fusion(buffers, variant)
         for value, (layer, inputs) in enumerate(graph.nodes, 1):
             if value in fusion.done or isinstance(layer, structure.Rearrangement):
@@ -47,7 +46,7 @@ class Workspace:
             fusion.done.add(value)
             self._release_inputs(fusion.done - before)
         buffers.store_output()
-        self.piece, self.program = buffers.piece, Program(buffers.steps)
+        self.program = Program(buffers.steps)
 
     def _release_inputs(self, computed: set[int]) -> None:
         """Rearrangements never count as done, and slices are views, so their sources are kept."""
@@ -67,11 +66,15 @@ class Workspace:
             bits = buffers.bits[value] = buffers.new_bits(pixels(size), size[0])
             flips = packed_flips(layer.flip, round_up(size[0], 32)).view(np.int32)
             planes = layout.Planes(
-                buffers.inputs(), pixels(size), size[0], np.ascontiguousarray(layer.level), flips
+                buffers.piece.inputs,
+                pixels(size),
+                size[0],
+                copied(layer.level, layer.level.dtype),
+                flips,
             )
             shapes = tile_shape(buffers.dtype, 1, 4), buffers.vector
             call = layout.threshold_planes(
-                *shapes, planes, bits.view(np.int32), buffers.count(), buffers.fault()
+                *shapes, planes, bits.view(np.int32), buffers.piece.count(), buffers.piece.fault
             )
             buffers.add(call, pixels(size) * size[0] / 3)
             return
@@ -85,15 +88,16 @@ class Workspace:
         if isinstance(layer, structure.Slice):
             buffers.reals[value] = sources[0][:, layer.start : layer.stop]
         elif isinstance(layer, structure.Take):
-            picks = layer.indices.astype(np.int64)[None]
+            picks = copied(layer.indices[None], np.int64)
             target = buffers.new_reals(value, size[0])
             buffers.add(
-                layout.gather(sources[0], picks, target, buffers.count(), 1, size[0]), 2 * size[0]
+                layout.gather(sources[0], picks, target, buffers.piece.count(), 1, size[0]),
+                2 * size[0],
             )
         elif isinstance(layer, layers.Softmax):
             shape = tile_shape(buffers.dtype, 1, 4 if size[0] >= _WIDE_SOFTMAX else 1)
             target = buffers.new_reals(value, round_up(size[0], shape.columns))
-            rows = buffers.count(pixels(size))
+            rows = buffers.piece.count(pixels(size))
             call = softmax(shape, layer.log, sources[0], target, rows, size[0])
             buffers.add(call, pixels(size) * (40 + 2 * size[0]))
         elif isinstance(layer, structure.Concat):
@@ -134,7 +138,7 @@ class Workspace:
             fused += fusion.after(value, width)
         columns = method.tiles.tall.columns
         no_weights = np.broadcast_to(
-            np.zeros(1, operand.dtype), (width // columns, layer.window.taps, 1)
+            allocate([1], operand.dtype), (width // columns, layer.window.taps, 1)
         )
         walk = geometry.walk(method, operand, 1, buffers.capacity, columns)
         self._multiply(method, walk, no_weights, fused, an_item)
@@ -204,7 +208,7 @@ class Workspace:
         steps = method.steps(packed.operand_channels)
         operand = buffers.rows(an_item, steps * method.operand_a_step, method.operand_type)
         call = prepare_operand(
-            method, values, operand, buffers.count(an_item), packed.operand_channels
+            method, values, operand, buffers.piece.count(an_item), packed.operand_channels
         )
         buffers.add(call, 4 * steps * an_item)
         return operand
@@ -215,7 +219,9 @@ class Workspace:
         lines = buffers.new_bits(height * len(positions), packed.operand_channels)
         shape = (width, len(positions)), window.kernel[1], packed.pixel_bytes
         buffers.add(
-            layout.widen_bits(bits, positions, lines, buffers.count(height), *shape),
+            layout.widen_bits(
+                bits, copied(positions, np.int64), lines, buffers.piece.count(height), *shape
+            ),
             8 * height * positions.size,
         )
         return lines
@@ -223,7 +229,7 @@ class Workspace:
     def _multiply(
         self, method: Method, walk: Walk, panels: Array, fused: list[Stage], an_item: int
     ) -> None:
-        call = product(method, walk, panels, tuple(fused), self._buffers.count(), len(panels))
+        call = product(method, walk, panels, tuple(fused), self._buffers.piece.count(), len(panels))
         vectors = len(panels) * method.tiles.tall.vectors
         self._buffers.add(
             call, an_item * vectors * (method.cost * panels.shape[1] + 2 * len(fused))

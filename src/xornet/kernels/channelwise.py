@@ -16,17 +16,26 @@ def _seen(shape: Shape, inputs: Inputs, at: Any) -> Tile:
     return shape.load(*(row + at for row in inputs))
 
 
-class Depthwise(Method):
+class _Channelwise(Method):
+    def operand_width(self) -> int:
+        return self.tiles.tall.columns
+
+
+class _Pool(_Channelwise):
+    weights_a_step = 0
+
+
+class Depthwise(_Channelwise):
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
         return simd.fma(_seen(shape, inputs, at), shape.load(weights).astype(shape.dtype), sums)
 
 
-class Sum(Method):
+class Sum(_Pool):
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
         return sums + _seen(shape, inputs, at)
 
 
-class Maximum(Method):
+class Maximum(_Pool):
     def start(self, shape: Shape) -> Any:
         return shape.full(-math.inf)
 
@@ -34,7 +43,7 @@ class Maximum(Method):
         return simd.maximum(_seen(shape, inputs, at), sums)
 
 
-class AnyBit(Method):
+class AnyBit(_Pool):
     """The maximum of packed signs."""
 
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:

@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 from xornet.kernels.functions import activate
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import CACHE_LINE, Shape
+from xornet.kernels.jit.reach import (
+    Reach,
+    in_panels,
+    reads,
+    writes,
+)
 from xornet.kernels.jit.simd import clip, fma, prefetch, sqrt, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.values import Pointer, Tile
@@ -30,6 +36,11 @@ class Descend(NamedTuple):
     first_decayed_row: Count
     """Biases and batch norm take no weight decay."""
     has_l1: bool = False
+
+    def reach(self, shape: Shape, panels: int, rows: int) -> Reach:
+        extent = in_panels(self.weights, shape, panels, rows)
+        arrays = self.weights, *self.moments
+        return [reads(self.coefficients, REST2 + 1), *[writes(array, *extent) for array in arrays]]
 
     def expect(self, shape: Shape, panel: Any, row: Any) -> None:
         for array in (self.weights, *self.moments):
@@ -71,7 +82,14 @@ class Descend(NamedTuple):
         return [weights + move, velocity]
 
 
-@kernel
+@kernel(
+    reach=lambda is_adam, corrects_epsilon, coefficients, settings, powers, epoch_rates, epoch: [
+        writes(coefficients, REST2 + 1),
+        reads(settings, REST2 + 1),
+        writes(powers, POWER2 + 1),
+        reads(epoch_rates, epoch + 1),
+    ]
+)
 def begin_step(
     part: int,
     parts: int,

@@ -7,7 +7,15 @@ import numpy as np
 
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
-from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.memory import Matrix, Shape, round_up, value_range
+from xornet.kernels.jit.reach import (
+    Reach,
+    peeks,
+    reads,
+    requires,
+    row_stride,
+    writes,
+)
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, transpose, where
 from xornet.kernels.jit.staging import Count, Memory, routine, traced
 from xornet.kernels.jit.threads import share
@@ -15,10 +23,17 @@ from xornet.kernels.jit.values import Pointer, Tile
 
 FEW_PLANES = 4
 BLOCK = 8
-"""Bytes that `widen_bits` moves at once. Its buffers have this much room after each row."""
+"""Bytes that `widen_bits` moves at once, even if fewer are left."""
 
 
-@kernel
+@kernel(
+    reach=lambda source, offsets, target, items, pixels, channels: [
+        *requires(value_range(offsets)[0] >= 0, "no offset below 0"),
+        peeks(source, items, value_range(offsets)[1] + 1),
+        reads(offsets, pixels, channels),
+        writes(target, items * pixels, channels),
+    ]
+)
 def gather(
     part: int,
     parts: int,
@@ -101,7 +116,14 @@ def _zeros(shape: Shape) -> Tile:
     return shape.full(0).each_row()[0]
 
 
-@kernel
+@kernel(
+    reach=lambda square, source, target, items, pixels, channels, fault: [
+        *requires(square.rows == square.columns, "a square tile"),
+        peeks(source, items, pixels * channels),
+        writes(target, items * pixels, channels),
+        writes(fault, 1),
+    ]
+)
 def from_planes(
     part: int,
     parts: int,
@@ -127,7 +149,14 @@ def from_planes(
         fault[0] = 1
 
 
-@kernel
+@kernel(
+    reach=lambda shape, source, target, items, pixels, channels, fault: [
+        *requires(shape.rows == channels == row_stride(target), "a target with no gaps"),
+        peeks(source, items, pixels * channels),
+        writes(target, items * pixels, channels),
+        writes(fault, 1),
+    ]
+)
 def from_few_planes(
     part: int,
     parts: int,
@@ -151,7 +180,13 @@ def from_few_planes(
         fault[0] = 1
 
 
-@kernel
+@kernel(
+    reach=lambda square, source, target, items, pixels, channels: [
+        *requires(square.rows == square.columns, "a square tile"),
+        reads(source, items * pixels, channels),
+        writes(target, items, pixels * channels),
+    ]
+)
 def to_planes(
     part: int,
     parts: int,
@@ -198,6 +233,15 @@ class Planes(NamedTuple):
     levels: Memory
     flips: Memory
 
+    def reach(self, target: Memory, items: int) -> Reach:
+        words = -(-self.channels // 32)
+        return [
+            reads(self.data, items, self.channels * self.pixels),
+            reads(self.levels, self.channels),
+            reads(self.flips, words),
+            writes(target, items * self.pixels, words),
+        ]
+
 
 @routine
 def _pack_pixels(
@@ -226,7 +270,12 @@ def _pack_pixels(
     return zeros
 
 
-@kernel
+@kernel(
+    reach=lambda wide, narrow, planes, target, items, fault: [
+        *planes.reach(target, items),
+        writes(fault, 1),
+    ]
+)
 def threshold_planes(
     part: int,
     parts: int,
@@ -256,7 +305,14 @@ def _block(at: Pointer) -> Pointer:
     return at.view(np.int64)
 
 
-@kernel
+@kernel(
+    reach=lambda source, positions, target, lines, widths, taps, pixel_bytes: [
+        *requires(value_range(positions)[1] < widths[0], "positions within a line"),
+        reads(source, lines * widths[0], round_up(pixel_bytes, BLOCK)),
+        reads(positions, widths[1], taps),
+        writes(target, lines * widths[1], (taps - 1) * pixel_bytes + round_up(pixel_bytes, BLOCK)),
+    ]
+)
 def widen_bits(
     part: int,
     parts: int,

@@ -5,6 +5,13 @@ from typing import Any, NamedTuple
 from xornet.kernels.functions import activate, backward, exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Shape
+from xornet.kernels.jit.reach import (
+    Reach,
+    reads,
+    requires,
+    tiled,
+    writes,
+)
 from xornet.kernels.jit.simd import absolute, first_lane, fma, maximum, minimum, row_sum, where
 from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
@@ -28,6 +35,18 @@ class Head(NamedTuple):
     columns: Count
     most_surprise: float
     """Where each term of the reported cross-entropy is cut off. The deltas are not."""
+
+    def reach(self, shape: Shape) -> Reach:
+        rows, columns = tiled(shape, self.rows, self.columns)
+        return [
+            *requires(columns > 0, "a column"),
+            reads(self.z, rows, columns),
+            reads(self.targets, rows, columns),
+            reads(self.row_weights, rows, 1),
+            writes(self.outputs, rows, columns),
+            writes(self.deltas, rows, columns),
+            writes(self.row_losses, rows, 1),
+        ]
 
     def delta_scale(self, shape: Shape, row: Any) -> Any:
         """The loss is a mean over the batch."""
@@ -57,7 +76,7 @@ def _loss_and_delta(
     return minimum(maximum(logit, 0) - logit * target + log(1 + exp(-absolute(logit))), most), error
 
 
-@kernel
+@kernel(reach=lambda shape, activation, loss, head: head.reach(shape))
 def pointwise_loss(
     part: int, parts: int, shape: Shape, activation: str, loss: str, head: Head
 ) -> None:
@@ -76,7 +95,7 @@ def pointwise_loss(
         head.report(shape, row, total)
 
 
-@kernel
+@kernel(reach=lambda shape, cross_entropy, head: head.reach(shape))
 def softmax_loss(part: int, parts: int, shape: Shape, cross_entropy: bool, head: Head) -> None:
     start, stop = share(part, parts, head.rows, shape.rows)
     for row in range(start, stop, shape.rows):

@@ -8,7 +8,23 @@ import numpy as np
 
 from xornet.kernels import functions
 from xornet.kernels.jit.calls import kernel
-from xornet.kernels.jit.memory import Matrix, Panels, Shape, lanes_of, round_up, tile_shape
+from xornet.kernels.jit.memory import (
+    Matrix,
+    Panels,
+    Shape,
+    Transposed,
+    lanes_of,
+    round_up,
+    tile_shape,
+)
+from xornet.kernels.jit.reach import (
+    Reach,
+    in_panels,
+    reads,
+    requires,
+    row_stride,
+    writes,
+)
 from xornet.kernels.jit.simd import fma, transpose
 from xornet.kernels.jit.staging import Memory, Static, routine, traced
 from xornet.kernels.jit.target import TARGET
@@ -53,6 +69,9 @@ class Activate(NamedTuple):
     activation: str
     outputs: Memory
 
+    def reach(self, shape: Shape, panels: int, rows: int) -> Reach:
+        return [writes(self.outputs, *in_panels(self.outputs, shape, panels, rows))]
+
     def expect(self, shape: Shape, panel: int, row: int) -> None:
         pass
 
@@ -68,6 +87,10 @@ class Differentiate(NamedTuple):
     activation: str
     outputs: Memory
     deltas: Memory
+
+    def reach(self, shape: Shape, panels: int, rows: int) -> Reach:
+        extent = in_panels(self.outputs, shape, panels, rows)
+        return [reads(self.outputs, *extent), writes(self.deltas, *extent)]
 
     def expect(self, shape: Shape, panel: int, row: int) -> None:
         pass
@@ -90,7 +113,28 @@ def split_product(
     return (0, panels), share(part, parts, rows, block)
 
 
-@kernel
+def _multiply_reach(
+    tiles: Tiling,
+    left: Memory,
+    right: Memory,
+    sink: Activate,
+    rows: int,
+    depth: int,
+    panels: int,
+    carry: Memory,
+) -> Reach:
+    shape = tiles.single
+    reach = [
+        reads(left.matrix, depth, rows) if type(left) is Transposed else reads(left, rows, depth),
+        reads(right, *in_panels(right, shape, panels, depth)),
+        *sink.reach(shape, panels, rows),
+    ]
+    if carry is not None:
+        reach.append(writes(carry, *in_panels(carry, shape, panels, rows)))
+    return reach
+
+
+@kernel(reach=_multiply_reach)
 def multiply(
     part: int,
     parts: int,
@@ -158,7 +202,19 @@ def _sweep(
     return row
 
 
-@kernel
+def _in_squares(square: Shape, array: Memory, rows: int, columns: int) -> tuple[int, int, int]:
+    width = row_stride(array)
+    requires(square.rows == square.columns <= width, "a square tile within a panel")
+    requires(width % square.rows == 0, "panels of whole squares")
+    return -(-columns // width), round_up(rows, square.rows), width
+
+
+@kernel(
+    reach=lambda square, source, target, rows, columns: [
+        reads(source, *_in_squares(square, source, rows, columns)),
+        writes(target, *_in_squares(square, target, columns, rows)),
+    ]
+)
 def transpose_panels(
     part: int,
     parts: int,
@@ -168,7 +224,7 @@ def transpose_panels(
     rows: int,
     columns: int,
 ) -> None:
-    """Both arrays have room for whole squares. A panel's stride is also its width."""
+    """A panel's stride is also its width."""
     start, stop = share(part, parts, columns, square.rows)
     for column in range(start, stop, square.rows):
         strip = source.panel(square, column // source.stride)

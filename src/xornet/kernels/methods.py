@@ -14,6 +14,11 @@ from numpy.typing import NDArray
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape, lanes_of, round_up, to_panels
+from xornet.kernels.jit.reach import (
+    reads,
+    requires,
+    writes,
+)
 from xornet.kernels.jit.staging import Static
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
@@ -35,6 +40,8 @@ class Method(Static):
 
     channels_a_step: ClassVar[int] = 1
     operand_a_step: ClassVar[int] = 1
+    weights_a_step: ClassVar[int] = 1
+    """The elements of the packed weights that a step reads for each output."""
     operand_type: ClassVar[np.dtype[Any] | None] = None
     """None if the inputs are used as they are."""
     steps_a_run: ClassVar[int] = 2**62
@@ -44,6 +51,14 @@ class Method(Static):
 
     def steps(self, channels: int) -> int:
         return -(-channels // self.channels_a_step)
+
+    def source_width(self, channels: int) -> int:
+        """The elements of a row that `prepare` reads. Those of XNOR methods are bytes."""
+        return channels
+
+    def operand_width(self) -> int:
+        """The elements of a row's operand that one step reads."""
+        return self.operand_a_step
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         """From (taps, channels, outputs) to panels, each with one row a step."""
@@ -126,9 +141,12 @@ class CarrySave(Method):
     """
 
     channels_a_step = 64
-    operand_a_step = 2
+    operand_a_step = weights_a_step = 2
     operand_type = INT32
     cost = 2.5
+
+    def source_width(self, channels: int) -> int:
+        return 8 * self.steps(channels)
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         words = self._pack_bits(weights, 32, INT32)
@@ -174,10 +192,14 @@ class NibbleTables(Method):
     """
 
     channels_a_step = 12
+    weights_a_step = 3
     operand_type = np.dtype(np.uint64)
     steps_a_run = 21
     cost = 0.6
     MOST_CHANNELS = 2**16 - 1
+
+    def source_width(self, channels: int) -> int:
+        return (self.steps(channels) - 1) * 3 // 2 + 2
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         nibbles = self._pack_bits(weights, 4, UINT8)
@@ -250,6 +272,9 @@ class BytePopcount(Method):
     steps_a_run = 31
     cost = 2.0
 
+    def source_width(self, channels: int) -> int:
+        return 4 * self.steps(channels)
+
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         return self._pack_bits(weights, 32, INT32)[:, :, 0]
 
@@ -321,7 +346,13 @@ def xnor_method(terms: int, outputs: int) -> Method:
     return cached_method(BytePopcount, INT32, 2, 4)
 
 
-@kernel
+@kernel(
+    reach=lambda method, source, target, rows, channels: [
+        *requires(target.dtype == method.operand_type, "the method's type of operand"),
+        reads(source, rows, method.source_width(channels)),
+        writes(target, rows, method.steps(channels) * method.operand_a_step),
+    ]
+)
 def prepare_operand(
     part: int, parts: int, method: Method, source: Matrix, target: Matrix, rows: int, channels: int
 ) -> None:

@@ -6,11 +6,18 @@ import numpy as np
 
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.reach import (
+    by_rows,
+    reads,
+    writes,
+)
 from xornet.kernels.jit.simd import where
 from xornet.kernels.jit.staging import routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer
 
+MOST_ROWS = 2**31 - 1
+"""With more, the product in `draw_batch` would overflow."""
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -40,7 +47,12 @@ def draw_batch(order: Pointer, start: int, stop: int, total: int, seed: int) -> 
         order[index], order[other] = order[other], order[index]
 
 
-@kernel
+@kernel(
+    reach=lambda shape, source, target, rows, columns, rate, seed, layer: [
+        reads(source, *by_rows(shape, rows, columns)),
+        writes(target, *by_rows(shape, rows, columns)),
+    ]
+)
 def drop_out(
     part: int,
     parts: int,

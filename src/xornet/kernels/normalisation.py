@@ -6,6 +6,12 @@ from xornet.kernels.descent import Descend
 from xornet.kernels.functions import activate, backward_from_input
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
+from xornet.kernels.jit.reach import (
+    Reach,
+    in_panels,
+    reads,
+    writes,
+)
 from xornet.kernels.jit.simd import absolute, fma, sqrt, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share
@@ -26,12 +32,27 @@ class Norm(NamedTuple):
     rows: Count
     panels: Count
 
+    def extent(self, shape: Shape) -> tuple[int, ...]:
+        return in_panels(self.sums, shape, self.panels, self.rows)
+
+    def reach(self, shape: Shape) -> Reach:
+        return [
+            writes(self.sums, *self.extent(shape)),
+            reads(self.learned, self.panels, SHIFT + 1, shape.columns),
+            writes(self.statistics, self.panels, BATCH_FACTOR + 1, shape.columns),
+        ]
+
     def net_input(self, shape: Shape, panel: Any, score: Any) -> Any:
         learned = self.learned.panel(shape, panel)
         return fma(score, learned.load(shape, SCALE), learned.load(shape, SHIFT))
 
 
-@kernel
+@kernel(
+    reach=lambda shape, measure, norm, outputs, rows_before: [
+        *norm.reach(shape),
+        writes(outputs, *norm.extent(shape)),
+    ]
+)
 def normalise(
     part: int,
     parts: int,
@@ -70,7 +91,13 @@ def normalise(
             outputs.panel(shape, panel).store(a, row)
 
 
-@kernel
+@kernel(
+    reach=lambda shape, norm, gradients, descend: [
+        *norm.reach(shape),
+        writes(gradients, *norm.extent(shape)),
+        *descend.reach(shape, norm.panels, SHIFT + 1),
+    ]
+)
 def normalise_backward(
     part: int, parts: int, shape: Shape, norm: Norm, gradients: Matrix, descend: Descend
 ) -> None:
@@ -96,7 +123,12 @@ def normalise_backward(
         descend.accept(shape, panel, SHIFT, at_shift)
 
 
-@kernel
+@kernel(
+    reach=lambda shape, weights, signs, rows, panels: [
+        reads(weights, *in_panels(weights, shape, panels, rows)),
+        writes(signs, *in_panels(signs, shape, panels, rows)),
+    ]
+)
 def binarise(
     part: int, parts: int, shape: Shape, weights: Panels, signs: Panels, rows: int, panels: int
 ) -> None:

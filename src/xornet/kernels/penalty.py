@@ -3,12 +3,22 @@
 from xornet.kernels.descent import DECAY
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
+from xornet.kernels.jit.reach import (
+    in_panels,
+    reads,
+    writes,
+)
 from xornet.kernels.jit.simd import first_lane, fma, row_sum
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer
 
 
-@kernel
+@kernel(
+    reach=lambda shape, weights, rows, panels, sums: [
+        reads(weights, *in_panels(weights, shape, panels, rows)),
+        writes(sums, panels),
+    ]
+)
 def sum_squares(
     part: int, parts: int, shape: Shape, weights: Panels, rows: int, panels: int, sums: Pointer
 ) -> None:
@@ -21,7 +31,14 @@ def sum_squares(
         sums[panel] = first_lane(row_sum(total))
 
 
-@kernel
+@kernel(
+    reach=lambda has_weights, row_weights, rows, alpha, squares, count, loss_scale, coefficients, penalty: [
+        writes(row_weights, rows, 1),
+        reads(squares, count),
+        writes(coefficients, DECAY + 1),
+        writes(penalty, 1),
+    ]
+)
 def weigh_batch(
     part: int,
     parts: int,

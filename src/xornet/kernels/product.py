@@ -3,12 +3,18 @@
 from typing import Any, NamedTuple
 
 from xornet.kernels.jit.calls import kernel
-from xornet.kernels.jit.memory import Panels, Shape
+from xornet.kernels.jit.memory import Panels, Shape, value_range
+from xornet.kernels.jit.reach import (
+    Reach,
+    peeks,
+    reads,
+    requires,
+)
 from xornet.kernels.jit.simd import minimum
 from xornet.kernels.jit.staging import Count, Memory, routine
 from xornet.kernels.matmul import split_product
 from xornet.kernels.methods import Inputs, Method
-from xornet.kernels.stages import Stage, finish
+from xornet.kernels.stages import Extent, Stage, finish
 
 FIRST_ROW, ROWS_AN_ITEM, FIRST_RUN, LAST_RUN = range(4)
 INPUT_OFFSET, OUTPUT_ROW = range(2)
@@ -43,7 +49,38 @@ class Walk(NamedTuple):
         return self._entries(shape, row, stop, OUTPUT_ROW)
 
 
-@kernel
+def _reach(
+    method: Method, walk: Walk, weights: Memory, stages: tuple[Stage, ...], items: int, panels: int
+) -> Reach:
+    """Follows the tables as the kernel will, by the least and greatest entries of each region."""
+    requires(walk.panel_offset >= 0, "panels that go forward")
+    regions, runs = walk.regions[: walk.region_count].tolist(), walk.runs.tolist()
+    operand_end = output_rows = weight_rows = 0
+    for first_row, rows_an_item, first_run, last_run in regions:
+        last_row = first_row + items * rows_an_item
+        requires(0 <= first_row < last_row <= len(walk.rows), "a table entry for each row")
+        requires(0 <= first_run <= last_run <= len(runs), "a table entry for each run")
+        least_offset, most_offset = value_range(walk.rows[first_row:last_row, INPUT_OFFSET])
+        least_output, most_output = value_range(walk.rows[first_row:last_row, OUTPUT_ROW])
+        requires(least_output >= 0, "no output row below 0")
+        output_rows = max(output_rows, most_output + 1)
+        for offset, first_step, steps in runs[first_run:last_run]:
+            requires(least_offset + offset >= 0 and first_step >= 0, "no run before its array")
+            last_read = most_offset + offset + (steps - 1) * method.operand_a_step
+            operand_end = max(operand_end, last_read + method.operand_width())
+            weight_rows = max(weight_rows, first_step + steps)
+    columns = method.tiles.tall.columns
+    return [
+        reads(walk.regions, walk.region_count, LAST_RUN + 1),
+        reads(walk.rows, len(walk.rows), OUTPUT_ROW + 1),
+        reads(walk.runs, len(runs), STEPS + 1),
+        peeks(walk.operand, operand_end + (panels - 1) * walk.panel_offset),
+        reads(weights, panels, weight_rows, method.weights_a_step * columns),
+        *Extent(output_rows, panels * columns, walk.region_count).of(stages),
+    ]
+
+
+@kernel(reach=_reach)
 def product(
     part: int,
     parts: int,

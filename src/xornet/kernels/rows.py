@@ -7,10 +7,19 @@ import numpy as np
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.reach import (
+    Reach,
+    by_rows,
+    peeks,
+    reads,
+    requires,
+    writes,
+)
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
+from xornet.kernels.jit.variables import Slot
 from xornet.kernels.noise import random_word
 
 LOOK_AHEAD = 4
@@ -27,6 +36,7 @@ class Jitter(NamedTuple):
     down: Count
     across: Count
     images: Count
+    """The rows of the array. Its first and last stay in place, as they lack a neighbour."""
 
     def offset(self, image: Any) -> Any:
         word = random_word(self.seed, image + self.images)
@@ -45,6 +55,20 @@ class Source(NamedTuple):
     scaling: Memory = None
     """Float64 offsets, over the factors that follow them. Both are padded to whole vectors."""
     jitter: Jitter | None = None
+
+    def reach(self, shape: Shape, rows: int) -> Reach:
+        reach = [reads(self.data, rows, self.columns)]
+        if self.order is not None:
+            # Whoever binds an array to the slot checks the order against its length.
+            requires(isinstance(self.data, Slot), "a slot for rows that are taken in an order")
+            reach.append(reads(self.order, rows + LOOK_AHEAD))
+        if self.scaling is not None:
+            reach.append(reads(self.scaling, *by_rows(shape, 2, self.columns)))
+        if self.jitter:
+            _, down, across, images = self.jitter
+            requires(abs(down) + abs(across) <= self.columns, "a jitter of one image at most")
+            requires(images.words is self.data.words, "the jitter to count the slot's own rows")
+        return reach
 
     def row(self, index: Any) -> Any:
         number = index if self.order is None else self.order[index]
@@ -69,7 +93,13 @@ class Source(NamedTuple):
         return vector.astype(shape.dtype)
 
 
-@kernel
+@kernel(
+    reach=lambda shape, source, target, rows, fault: [
+        *source.reach(shape, rows),
+        writes(target, rows, source.columns),
+        writes(fault, 1),
+    ]
+)
 def load_rows(
     part: int, parts: int, shape: Shape, source: Source, target: Matrix, rows: int, fault: Pointer
 ) -> None:
@@ -94,7 +124,13 @@ def load_rows(
         fault[0] = 1
 
 
-@kernel
+@kernel(
+    reach=lambda shape, classes, target, rows, columns, smoothing: [
+        *requires(classes.columns == 1, "one class a row"),
+        *classes.reach(shape, rows),
+        writes(target, *by_rows(shape, rows, columns)),
+    ]
+)
 def load_one_hot(
     part: int,
     parts: int,
@@ -115,7 +151,12 @@ def load_one_hot(
             target.store(where(numbers.equals(hot), floor + (1 - smoothing), floor), row, column)
 
 
-@kernel
+@kernel(
+    reach=lambda shape, source, target, first_row, rows, columns: [
+        peeks(source, *by_rows(shape, rows, columns)),
+        writes(target, first_row + rows, columns),
+    ]
+)
 def store_rows(
     part: int,
     parts: int,

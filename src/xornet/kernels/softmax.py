@@ -5,6 +5,12 @@ import math
 from xornet.kernels.functions import exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.reach import (
+    peeks,
+    requires,
+    tiled,
+    writes,
+)
 from xornet.kernels.jit.simd import maximum, row_max, row_sum, where
 from xornet.kernels.jit.staging import routine
 from xornet.kernels.jit.threads import share
@@ -31,7 +37,13 @@ def exponentiate(
     return peak, row_sum(total)
 
 
-@kernel
+@kernel(
+    reach=lambda shape, as_log, z, outputs, rows, columns: [
+        *requires(columns > 0, "a column"),
+        peeks(z, *tiled(shape, rows, columns)),
+        writes(outputs, *tiled(shape, rows, columns)),
+    ]
+)
 def softmax(
     part: int,
     parts: int,

@@ -9,6 +9,13 @@ from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.machine import flag_if_any
 from xornet.kernels.jit.memory import Matrix, Shape
+from xornet.kernels.jit.reach import (
+    Reach,
+    by_rows,
+    peeks,
+    reads,
+    writes,
+)
 from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
@@ -23,7 +30,26 @@ class Place(NamedTuple):
         return simd.load([values + self.column], like.vectors, like.lanes)
 
 
+class Extent(NamedTuple):
+    """How many rows, columns and regions a kernel's places run through."""
+
+    rows: int
+    columns: int
+    regions: int
+
+    def by_channel(self, *vectors: Memory) -> Reach:
+        return [reads(vector, self.columns) for vector in vectors]
+
+    def by_region(self, table: Memory) -> Reach:
+        return [reads(table, self.regions, self.columns)]
+
+    def of(self, stages: tuple["Stage", ...]) -> Reach:
+        return [access for stage in stages for access in stage.reach(self)]
+
+
 class Stage(Protocol):
+    def reach(self, extent: Extent) -> Reach: ...
+
     def apply(self, tile: Tile, place: Place) -> Any: ...
 
 
@@ -31,6 +57,9 @@ class FromMismatches(NamedTuple):
     """An XNOR layer's sums: each region's largest, less twice the bits that differ."""
 
     largest: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_region(self.largest)
 
     def apply(self, tile: Tile, place: Place) -> Any:
         largest = place.channels(tile, self.largest.row(place.region))
@@ -40,12 +69,18 @@ class FromMismatches(NamedTuple):
 class Shift(NamedTuple):
     shifts: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_region(self.shifts)
+
     def apply(self, tile: Tile, place: Place) -> Any:
         return tile + place.channels(tile, self.shifts.row(place.region))
 
 
 class Divide(NamedTuple):
     divisors: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_region(self.divisors)
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return tile / place.channels(tile, self.divisors.row(place.region))
@@ -55,12 +90,18 @@ class ScaleShift(NamedTuple):
     scales: Memory
     shifts: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(*self)
+
     def apply(self, tile: Tile, place: Place) -> Any:
         return simd.fma(tile, place.channels(tile, self.scales), place.channels(tile, self.shifts))
 
 
 class Activate(NamedTuple):
     name: str
+
+    def reach(self, extent: Extent) -> Reach:
+        return []
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return activate(self.name, tile)
@@ -69,6 +110,9 @@ class Activate(NamedTuple):
 class PRelu(NamedTuple):
     slopes: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(*self)
+
     def apply(self, tile: Tile, place: Place) -> Any:
         return simd.where(tile < 0, tile * place.channels(tile, self.slopes), tile)
 
@@ -76,6 +120,9 @@ class PRelu(NamedTuple):
 class Clip(NamedTuple):
     lows: Memory
     highs: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(*self)
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return simd.clip(tile, place.channels(tile, self.lows), place.channels(tile, self.highs))
@@ -89,6 +136,10 @@ class Combine(NamedTuple):
     other: Memory
     has_channels: bool
     rows_an_item: Count = None
+
+    def reach(self, extent: Extent) -> Reach:
+        rows = extent.rows if self.rows_an_item is None else -(-extent.rows // self.rows_an_item)
+        return [peeks(self.other, rows, extent.columns if self.has_channels else 1)]
 
     def apply(self, tile: Tile, place: Place) -> Any:
         row = self.other.row(
@@ -105,6 +156,9 @@ class FlipBits(NamedTuple):
 
     flips: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(*self)
+
     def apply(self, tile: Tile, place: Place) -> Any:
         return tile ^ place.channels(tile, self.flips)
 
@@ -113,6 +167,9 @@ class Compare(NamedTuple):
     """To booleans, which only `StoreBits` and `ToSigns` take."""
 
     levels: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_region(self.levels)
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return tile >= place.channels(tile, self.levels.row(place.region))
@@ -124,6 +181,9 @@ class SignOrZero(NamedTuple):
     levels: Memory
     ends: Memory
     signs: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(*self)
 
     def apply(self, tile: Tile, place: Place) -> Any:
         levels, ends, signs = (place.channels(tile, values) for values in self)
@@ -137,6 +197,9 @@ class WatchForZero(NamedTuple):
     ends: Memory
     flag: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        return [*extent.by_channel(self.levels, self.ends), writes(self.flag, 1)]
+
     def apply(self, tile: Tile, place: Place) -> Any:
         levels, ends = (place.channels(tile, values) for values in (self.levels, self.ends))
         flag_if_any(self.flag, (tile >= levels) & (tile < ends))
@@ -147,6 +210,10 @@ class StoreBits(NamedTuple):
     target: Memory
     flips: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        width = -(-extent.columns // 8)
+        return [writes(self.target, extent.rows, width), reads(self.flips, width)]
+
     def apply(self, tile: Tile, place: Place) -> Any:
         byte = place.column >> 3
         simd.store_bits([self.target.row(place.row) + byte], tile, self.flips + byte)
@@ -156,6 +223,9 @@ class StoreBits(NamedTuple):
 class ToSigns(NamedTuple):
     if_true: Memory
 
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(*self)
+
     def apply(self, tile: Tile, place: Place) -> Any:
         signs = place.channels(tile, self.if_true)
         return simd.where(tile, signs, -signs)
@@ -163,6 +233,9 @@ class ToSigns(NamedTuple):
 
 class Store(NamedTuple):
     target: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        return [writes(self.target, extent.rows, extent.columns)]
 
     def apply(self, tile: Tile, place: Place) -> Any:
         self.target.store(tile, place.row, place.column)
@@ -176,7 +249,12 @@ def finish(stages: tuple[Stage, ...], tile: Tile, rows: Any, column: Any, region
             values = stage.apply(values, Place(row, column, region))
 
 
-@kernel
+@kernel(
+    reach=lambda shape, source, stages, rows, columns: [
+        peeks(source, *by_rows(shape, rows, columns)),
+        *Extent(*by_rows(shape, rows, columns), 1).of(stages),
+    ]
+)
 def pointwise(
     part: int,
     parts: int,

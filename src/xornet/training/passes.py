@@ -1,18 +1,18 @@
 """The buffers of one batch, and the forward and backward passes as lists of kernel calls."""
 
 import math
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xornet.graph.graph import Scaling
 from xornet.graph.layers import Array
-from xornet.kernels import epochs, losses, normalisation, penalty, rows
+from xornet.kernels import losses, normalisation, penalty, rows
 from xornet.kernels.descent import Descend
-from xornet.kernels.jit.calls import Variable
+from xornet.kernels.epochs import Cursor
 from xornet.kernels.jit.memory import Transposed, allocate, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Step
+from xornet.kernels.jit.variables import Slot
 from xornet.kernels.matmul import (
     STRETCH,
     Activate,
@@ -23,9 +23,9 @@ from xornet.kernels.matmul import (
     transpose_panels,
 )
 from xornet.kernels.noise import drop_out
-from xornet.kernels.sparse import SparseBatch, descend_sparse, multiply_sparse
+from xornet.kernels.sparse import SparseBatch, SparseRows, descend_sparse, multiply_sparse
 from xornet.training.architecture import LayerPlan
-from xornet.training.examples import Examples
+from xornet.training.feed import Feed
 from xornet.training.settings import Settings
 from xornet.training.state import LayerViews, State
 
@@ -42,22 +42,20 @@ class _Layer(NamedTuple):
 
 
 class Passes:
-    def __init__(
-        self, state: State, settings: Settings, batch_size: int, cursor: Array, like: Examples
-    ) -> None:
+    """Each layer's buffers for one batch, from which a `Trainer` gets the steps of its programs."""
+
+    def __init__(self, state: State, settings: Settings, cursor: Cursor, is_sparse: bool) -> None:
         architecture = state.architecture
         self._state = state
         self._settings = settings
-        self._batch_size = batch_size
+        self._batch_size = cursor.batch_size
         self._cursor = cursor
         self._dtype = np.dtype(architecture.dtype)
         self._vector = tile_shape(self._dtype)
-        self._rows = Variable(cursor, epochs.ROWS)
-        self.fault = np.zeros(1, np.int64)
+        self._rows = cursor.rows
         self._layers: list[_Layer] = []
         # Each layer's inputs, after a column of ones that meets the bias row.
-        self._sparse = None if isinstance(like.x, np.ndarray) else self._sparse_batch(like.x)
-        self._activations = [self._with_ones(1 if self._sparse else architecture.sizes[0])]
+        self._activations = [self._with_ones(1 if is_sparse else architecture.sizes[0])]
         for plan, views in zip(architecture.layers, state.layers, strict=True):
             weights = views.weights[0]
             width = len(weights) * weights.shape[2]
@@ -78,20 +76,14 @@ class Passes:
         self._targets, self._outputs = (self._buffer(architecture.sizes[-1]) for _ in range(2))
         self._row_weights = self._buffer(1)
         self.row_losses = self._buffer(1)
+
+    def weigh_rows_equally(self) -> None:
+        """For examples without weights, whose programs leave this buffer as they find it."""
         self._row_weights[:, 0] = 1
 
-    def _sparse_batch(self, x: Any) -> SparseBatch:
-        words = epochs.INPUTS, epochs.INPUT_COLUMNS, epochs.INPUT_ROW_STARTS, epochs.BATCH_ORDER
-        types = x.data.dtype, x.indices.dtype, x.indptr.dtype, np.int64
-        values, columns, starts, order = map(partial(Variable, self._cursor), words, types)
-        return SparseBatch(
-            values,
-            columns,
-            starts,
-            order,
-            self._rows,
-            int(not self._state.architecture.layers[0].is_normalised),
-        )
+    def _sparse_batch(self, x: SparseRows) -> SparseBatch:
+        bias_rows = int(not self._layers[0].plan.is_normalised)
+        return SparseBatch(x, self._cursor.batch_order, self._rows, bias_rows)
 
     def _buffer(self, columns: int, margin: int = 0) -> Array:
         lanes = self._vector.lanes
@@ -109,38 +101,34 @@ class Passes:
     def _cost(self, values_a_row: int, instructions: float = 1) -> int:
         return int(self._batch_size * values_a_row * instructions) // self._vector.lanes + 1
 
-    def load(self, examples: Examples, for_training: bool = False) -> list[Step]:
-        """The arrays' addresses come from the cursor; only their types and scalings are fixed."""
-
-        def source(word: int, array: Array, scaling: Scaling | None = None) -> rows.Source:
-            columns = math.prod(array.shape[1:])
-            width = round_up(columns, self._vector.lanes)
-            table = scaling and padded(scaling.table(columns), width, np.float64)
-            order = Variable(self._cursor, epochs.BATCH_ORDER, np.int64)
-            return rows.Source(Variable(self._cursor, word, array.dtype), columns, order, table)
+    def load(self, feed: Feed, for_training: bool = False) -> list[Step]:
+        def source(slot: Slot, scaling: Scaling | None = None) -> rows.Source:
+            width = round_up(slot.columns, self._vector.lanes)
+            table = scaling and padded(scaling.table(slot.columns), width, np.float64)
+            return rows.Source(slot, slot.columns, self._cursor.batch_order, table)
 
         def copy(found: rows.Source, target: Array) -> Step:
-            call = rows.load_rows(self._vector, found, target, self._rows, self.fault)
+            call = rows.load_rows(self._vector, found, target, self._rows, self._cursor.fault)
             return Step(call, self._cost(found.columns, 4))
 
-        inputs = source(epochs.INPUTS, examples.x, examples.x_scaling)
-        if for_training and self._settings.pixel_strides:
-            seed = Variable(self._cursor, epochs.BATCH_SEED)
-            inputs = inputs._replace(
-                jitter=rows.Jitter(seed, *self._settings.pixel_strides, len(examples.x))
-            )
-        steps = [] if self._sparse else [copy(inputs, self._activations[0][:, 1:])]
-        targets = source(epochs.TARGETS, examples.y, examples.y_scaling)
-        if examples.has_classes:
+        steps = []
+        if isinstance(feed.x, Slot):
+            inputs = source(feed.x, feed.x_scaling)
+            if for_training and (strides := self._settings.pixel_strides):
+                jitter = rows.Jitter(self._cursor.batch_seed, *strides, feed.x.rows)
+                inputs = inputs._replace(jitter=jitter)
+            steps.append(copy(inputs, self._activations[0][:, 1:]))
+        targets = source(feed.y, feed.y_scaling)
+        if feed.classes:
             smoothing = float(self._settings.label_smoothing * for_training)
             call = rows.load_one_hot(
-                self._vector, targets, self._targets, self._rows, examples.outputs, smoothing
+                self._vector, targets, self._targets, self._rows, feed.classes, smoothing
             )
-            steps.append(Step(call, self._cost(examples.outputs, 3)))
+            steps.append(Step(call, self._cost(feed.classes, 3)))
         else:
             steps.append(copy(targets, self._targets))
-        if examples.weights is not None:
-            steps.append(copy(source(epochs.ROW_WEIGHTS, examples.weights), self._row_weights))
+        if feed.weights:
+            steps.append(copy(source(feed.weights), self._row_weights))
         return steps
 
     def binarise(self) -> list[Step]:
@@ -154,7 +142,7 @@ class Passes:
                 steps.append(Step(call, layer.effective.size // 2))
         return steps
 
-    def forward(self, dropout: bool, measure: bool) -> list[Step]:
+    def forward(self, feed: Feed, dropout: bool, measure: bool) -> list[Step]:
         """`measure` makes batch norm use, and keep, the statistics of the batches."""
         steps = []
         for index, layer in enumerate(self._layers):
@@ -165,10 +153,9 @@ class Passes:
             first = int(plan.is_normalised)
             sink = Activate("identity" if plan.is_normalised else plan.activation, layer.sums)
             factors = inputs[:, first:], layer.effective[:, first:]
-            if self._sparse and index == 0:
-                call = multiply_sparse(
-                    layer.tiles.single, self._sparse, factors[1], sink, layer.panels
-                )
+            if index == 0 and isinstance(feed.x, SparseRows):
+                batch = self._sparse_batch(feed.x)
+                call = multiply_sparse(layer.tiles.single, batch, factors[1], sink, layer.panels)
                 steps.append(Step(call, self._cost(plan.outputs, 100)))
             else:
                 call = multiply(
@@ -183,9 +170,8 @@ class Passes:
                 steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
             if plan.is_normalised:
                 outputs = self._activations[index + 1][:, 1:]
-                done = Variable(self._cursor, epochs.START)
                 call = normalisation.normalise(
-                    layer.tiles.single, measure, self._norm(layer), outputs, done
+                    layer.tiles.single, measure, self._norm(layer), outputs, self._cursor.start
                 )
                 steps.append(Step(call, self._cost(plan.outputs, 12)))
         return steps
@@ -211,10 +197,10 @@ class Passes:
         return Step(call, self._cost(columns + shape.lanes, 30))
 
     def weigh(
-        self, alpha: float, has_weights: bool, loss_scale: float, coefficients: Array, total: Array
+        self, alpha: float, has_weights: bool, loss_scale: float, coefficients: Array
     ) -> list[Step]:
         """scikit-learn's weights and penalty for the batch."""
-        squares = np.zeros(sum(layer.panels for layer in self._layers))
+        squares = allocate([sum(layer.panels for layer in self._layers)], np.float64)
         steps = []
         done = 0
         for layer in self._layers if alpha else ():
@@ -229,7 +215,13 @@ class Passes:
             *steps,
             Step(
                 penalty.weigh_batch(
-                    *batch, float(alpha), squares, done, loss_scale, coefficients, total
+                    *batch,
+                    float(alpha),
+                    squares,
+                    done,
+                    loss_scale,
+                    coefficients,
+                    self._cursor.penalty,
                 )
             ),
         ]
@@ -261,15 +253,13 @@ class Passes:
             arrays.append((z[:, :outputs], a[:, :outputs], layer.deltas[:, :outputs]))
         return steps, arrays
 
-    def store_outputs(self) -> Step:
-        target = Variable(self._cursor, epochs.OUTPUTS, self._dtype)
-        start = Variable(self._cursor, epochs.START)
-        columns = self._layers[-1].plan.outputs
+    def store_outputs(self, target: Slot) -> Step:
+        start, columns = self._cursor.start, self._layers[-1].plan.outputs
         return Step(
             rows.store_rows(self._vector, self._outputs, target, start, self._rows, columns)
         )
 
-    def backward(self, coefficients: Array) -> list[Step]:
+    def backward(self, feed: Feed, coefficients: Array) -> list[Step]:
         """Each layer passes its deltas down before its weights change."""
         steps, rule = [], self._state.rule
         for index, layer in reversed(list(enumerate(self._layers))):
@@ -295,16 +285,11 @@ class Passes:
             )
             inputs = Transposed(self._dropped[index][:, first:])
             count = plan.inputs + 1 - first
-            if self._sparse and index == 0:
+            if index == 0 and isinstance(feed.x, SparseRows):
                 scratch = allocate(weights.shape, self._dtype)
+                batch = self._sparse_batch(feed.x)
                 call = descend_sparse(
-                    layer.tiles.single,
-                    self._sparse,
-                    layer.deltas,
-                    scratch,
-                    descend,
-                    count,
-                    layer.panels,
+                    layer.tiles.single, batch, layer.deltas, scratch, descend, layer.panels
                 )
                 steps.append(Step(call, 2 * weights.size))
                 continue
@@ -339,7 +324,7 @@ class Passes:
 
     def _drop(self, index: int, source: Array, target: Array) -> Step:
         columns = self._layers[index].plan.inputs
-        seed = Variable(self._cursor, epochs.BATCH_SEED)
+        seed = self._cursor.batch_seed
         call = drop_out(
             self._vector,
             source,

@@ -6,7 +6,7 @@ import numpy as np
 
 from xornet.graph.layers import Array
 from xornet.kernels import descent
-from xornet.kernels.jit.memory import allocate, fill_panels, from_panels, lanes_of, round_up
+from xornet.kernels.jit.memory import allocate, copied, fill_panels, from_panels, lanes_of, round_up
 from xornet.kernels.matmul import tiling_for
 from xornet.training.architecture import Architecture, Norm, Parameters
 
@@ -21,6 +21,8 @@ class LayerViews(NamedTuple):
 
 
 class State:
+    """The weights, batch norms and moments of one network, which a `Trainer` changes in place."""
+
     def __init__(self, architecture: Architecture, rule: str) -> None:
         self.architecture, self.rule = architecture, rule
         dtype = np.dtype(architecture.dtype)
@@ -34,7 +36,7 @@ class State:
         # The odd length keeps a weight and its moments out of each other's cache sets.
         self._vectors = allocate((1 + descent.MOMENTS[rule], round_up(size, 1024) + 336), dtype)
         self.values = self._vectors[0]
-        self.powers = np.ones(2)
+        self.powers = copied([1, 1], np.float64)
         self.layers = []
         for start, panels, rows, columns, cut in shapes:
             block = self._vectors[:, start : start + panels * rows * columns]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.staging import Count, Memory, Static
@@ -20,23 +20,40 @@ from xornet.kernels.jit.values import Pointer, Tile, constant
 CACHE_LINE = 64
 DATA_OFFSET = object.__basicsize__
 """Where an array object keeps its data's address. NumPy's C interface fixes this."""
+_DATA_ADDRESSES = ctypes.cast(DATA_OFFSET, ctypes.POINTER(ctypes.c_uint64))
+"""Memory as words from `DATA_OFFSET` on, so that an array's own address picks that of its data."""
 
 
 def address_of(array: NDArray[Any]) -> int:
-    """`array.ctypes.data`, in a fifth of the time."""
-    return ctypes.c_size_t.from_address(id(array) + DATA_OFFSET).value
+    """`array.ctypes.data`, in a tenth of the time."""
+    return _DATA_ADDRESSES[id(array) >> 3]
 
 
-def _aligned(
-    make: Callable[..., NDArray[Any]], shape: Sequence[int], dtype: DTypeLike
+def allocate(
+    shape: Sequence[int], dtype: DTypeLike, zeroed: bool = True, aligned: bool = True
 ) -> NDArray[Any]:
+    """A buffer for kernels. All come from here, so that the tests can put guard pages around them.
+
+    Starting on a cache line takes a microsecond, which an array made for a single run may not repay.
+    """
+    make = np.zeros if zeroed else np.empty
+    if not aligned:
+        return make(shape, dtype)
     raw = make(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
 
 
-allocate = partial(_aligned, np.zeros)
-"""Zeros of a shape and type that start on a cache line."""
-allocate_unset = partial(_aligned, np.empty)
+def copied(values: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
+    """A table of these values, in a buffer of its own."""
+    source = np.asarray(values)
+    result = allocate(source.shape, dtype, zeroed=False, aligned=False)
+    result[...] = source
+    return result
+
+
+def value_range(array: NDArray[Any]) -> tuple[int, int]:
+    """The least and greatest of some integers. On a few, `min` and `max` take five times as long."""
+    return array.item(array.argmin()), array.item(array.argmax())
 
 
 def round_up(count: int, multiple: int) -> int:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xornet.errors import SettingError
-from xornet.kernels.jit.calls import Call, kernel
+from xornet.kernels.jit.calls import Call, Table, kernel
 from xornet.kernels.jit.machine import (
     address,
     atomic_load,
@@ -33,6 +33,9 @@ from xornet.kernels.jit.machine import (
     words_at,
 )
 from xornet.kernels.jit.memory import address_of, allocate
+from xornet.kernels.jit.reach import (
+    writes,
+)
 from xornet.kernels.jit.staging import routine
 from xornet.kernels.jit.values import Pointer
 
@@ -56,17 +59,17 @@ class Step(NamedTuple):
     """Roughly how many vector instructions it takes; 0 if it cannot be done in parts."""
 
 
-class Program:
+class Program(Table):
     """Calls to make in order, as a table: their number, then each one's frame and most parts."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps = steps
+        self.calls = len(steps)
         self.cost = sum([step.cost for step in steps])
         self.most_parts = max(max([step.cost for step in steps]) // PART_COST, 1)
-        words = [len(steps)]
+        entries: list[int | Call] = [len(steps)]
         for call, cost in steps:
-            words += call.address, cost // PART_COST
-        self.table = np.array(words, np.int64)
+            entries += call, cost // PART_COST
+        super().__init__(entries)
 
 
 @routine
@@ -118,7 +121,7 @@ def _spin(board: Pointer, spins: int) -> int:
     return spins + 1
 
 
-@kernel
+@kernel(reach=lambda board: [writes(board, MOST_THREADS * _SLOT)])
 def _serve(part: int, _: int, board: Pointer) -> None:
     """Do the parts posted to one slot, until the team has not needed it for a while."""
     slot, spins = board + part * _SLOT, 0
@@ -148,15 +151,17 @@ class _Team:
         for part in range(1, threads):
             alarm = self._alarms.get(part)
             if alarm is None:
-                alarm = self._alarms[part] = threading.Lock()
+                alarm = threading.Lock()
                 threading.Thread(None, self._help, "xornet", (part, alarm), daemon=True).start()
+                # If Ctrl-C comes before this line, the next job starts another helper for the slot.
+                self._alarms[part] = alarm
             elif alarm.locked():
                 alarm.release()
 
     def _help(self, part: int, alarm: threading.Lock) -> None:
         while alarm.acquire(timeout=_RETIRE_SECONDS):
             self._serve(part)
-        del self._alarms[part]
+        self._alarms.pop(part, None)
 
 
 _team = cache(_Team)
@@ -175,21 +180,29 @@ def with_team(threads: int, job: Callable[[int], int]) -> int:
     try:
         if time.monotonic() - team.wanted_at < _RETIRE_SECONDS:
             return job(0)
-        team.wake(threads)
+        team.wake(min(threads, MOST_THREADS))
         return job(address_of(team.board))
     finally:
         team.board[_IN_USE] = 0
         team.lock.release()
 
 
+def check_threads(wanted: int | None) -> None:
+    if wanted is not None and (not isinstance(wanted, int | np.integer) or wanted < 1):
+        raise SettingError(f"threads must be a whole number from 1 up, not {wanted!r}.")
+
+
 def thread_count(wanted: int | None) -> int:
-    """Check a user's `threads`. None stands for the CPUs that this process may use."""
+    """A user's `threads`. None stands for the CPUs that this process may use, within any quota.
+
+    Counting those imports joblib, so ask only once there is work for several threads.
+    """
+    check_threads(wanted)
     if wanted is None:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        wanted = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        import joblib
+
+        wanted = int(joblib.cpu_count())
         # joblib, Dask and torchrun tell their workers their share of the machine this way.
         if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
             wanted = min(wanted, int(limit))
-    if not isinstance(wanted, int | np.integer) or wanted < 1:
-        raise SettingError(f"threads must be a whole number from 1 up, not {wanted!r}.")
     return min(int(wanted), MOST_THREADS)
