@@ -23,7 +23,7 @@ from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.graph.summary import summarise
-from xornet.kernels.jit.threads import thread_count
+from xornet.kernels.jit.threads import check_threads, thread_count
 
 if TYPE_CHECKING:
     from xornet.data.tables.applying import Rows
@@ -49,12 +49,12 @@ class Model:
     @property
     def threads(self) -> int | None:
         """How many threads `run` may use. Set it to None for the CPUs that the process has."""
-        return self._threads
+        return thread_count(self._threads)
 
     @threads.setter
     def threads(self, threads: int | None) -> None:
-        self._threads = thread_count(threads)
-        self._chosen_threads = threads
+        check_threads(threads)
+        self._threads = threads
 
     def run(self, x: ArrayLike, *, threads: int | None = None) -> Array:
         """The graph's output for a batch of rows, as a new array.
@@ -141,7 +141,7 @@ class Model:
         return f"<b>{html.escape(repr(self))}</b><pre>{html.escape(self.summary())}</pre>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.graph, self.interface, self._chosen_threads)
+        return Model, (self.graph, self.interface, self._threads)
 
     @property
     def layer_sizes(self) -> str:
