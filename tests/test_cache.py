@@ -11,7 +11,7 @@ from support import posix_only, python
 
 import xornet
 from xornet.kernels.jit import cache
-from xornet.kernels.jit.signals import signals_deferred
+from xornet.signals import signals_deferred
 
 RUN = """
 import sys, xornet

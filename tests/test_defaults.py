@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import XOR_X, XOR_Y, assert_same_weights, blobs
 
-from xornet import DataError, DivergedError, LearningWarning, NeuralNetwork
+from xornet import DivergedError, LearningWarning, NeuralNetwork
 from xornet.data.builtin import builtin
 from xornet.data.logic.truth_tables import all_rows
 
@@ -143,11 +143,10 @@ def test_targets_far_from_one_are_learned_as_well():
     assert net.history.loss[-1] == pytest.approx(np.mean(errors**2) / 2, rel=0.5)
 
 
-def test_a_column_that_float32_cannot_resolve_is_refused():
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_column_that_float32_cannot_resolve_is_learned(dtype):
     x = 1.7e9 + np.linspace(0, 100, 50)
-    with pytest.raises(DataError, match=r"Column 1.*float64"):
-        NeuralNetwork([1, 4, 1], seed=0).fit(x, x > x.mean())
-    net = NeuralNetwork([1, 4, 1], seed=0, dtype="float64").fit(x, x > x.mean())
+    net = NeuralNetwork([1, 4, 1], seed=0, dtype=dtype).fit(x, x > x.mean())
     assert (net.model.predict(x) == (x > x.mean())).all()
 
 

@@ -21,7 +21,7 @@ from xornet.training.diagnosis import Case, Finding, diagnose
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit, History, Progress, Watcher
 from xornet.training.settings import Settings, check_whole, seeded
-from xornet.training.sharing import Locks, copy_of
+from xornet.training.sharing import Locks
 from xornet.training.state import State
 from xornet.training.trainer import Trainer
 
@@ -348,7 +348,7 @@ class NeuralNetwork:
             validation = _ordered(validation[0], _column_names(X)), validation[1]
         examples, held_out = examples.with_validation(validation, self._random)
         if self._state and self._state.rule == settings.optimizer and not (x_scaling or y_scaling):
-            state = copy_of(self._state)
+            state = self._state.copy()
         else:
             state = State.of(architecture, settings.optimizer, start)
         kind = AutomaticFit if settings.epochs is None else Fit
@@ -409,7 +409,7 @@ class NeuralNetwork:
 
     def _previewed(self, fit: Fit, input_names: tuple[str, ...]) -> Self:
         preview = self._snapshot()
-        preview._adopt(fit, input_names, fit.present_parameters(), copy_of(fit.state))
+        preview._adopt(fit, input_names, fit.present_parameters(), fit.state.copy())
         history = preview.history
         preview.history = dataclasses.replace(
             history,

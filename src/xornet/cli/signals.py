@@ -1,4 +1,4 @@
-"""SIGTERM and SIGHUP act as Ctrl-C does, and none of the three can break off a save."""
+"""SIGTERM and SIGHUP act as Ctrl-C does."""
 
 import signal
 import sys
@@ -12,11 +12,10 @@ _STOPS = [
 
 
 class Signals:
-    """Holds the first signal that asked the command to stop, and whether it must wait."""
+    """Holds the first signal that asked the command to stop."""
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self._is_deferring = False
 
     @contextmanager
     def handled(self) -> Iterator[None]:
@@ -36,20 +35,9 @@ class Signals:
             if self.received:
                 sys.exit(128 + self.received)
 
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        """A signal that arrives in this block takes effect at its end."""
-        before, self._is_deferring = self.received, True
-        try:
-            yield
-        finally:
-            self._is_deferring = False
-        if self.received != before:
-            raise KeyboardInterrupt
-
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self.received = self.received or number
-        if not self._is_deferring and not _is_stopping():
+        if not _is_stopping():
             raise KeyboardInterrupt
 
 

@@ -14,9 +14,9 @@ import click
 
 from xornet.cli.options import choice, sizes_option, table_options, threads_option
 from xornet.cli.output import ProgressReport, remark
-from xornet.cli.signals import signals
 from xornet.errors import XornetError
 from xornet.files import check_model_name, check_writable
+from xornet.signals import signals_deferred
 
 if TYPE_CHECKING:
     from xornet.workflow.job import Job
@@ -106,7 +106,7 @@ def train(data: str, output: Path | None, **options: Any) -> None:
             job.run()
             seconds = time.perf_counter() - start
             # Scoring and printing can fail or block, so the model is saved first.
-            with signals.deferred():
+            with signals_deferred():
                 model = job.model()
                 if not (failure := job.failure(model)):
                     model.save(path := output or _free_name(target))
@@ -116,7 +116,7 @@ def train(data: str, output: Path | None, **options: Any) -> None:
             raise
         except BaseException:
             if job.has_stepped and not saved:
-                with signals.deferred():
+                with signals_deferred():
                     path = _free_name(target.with_stem(f"{target.stem}-interrupted"))
                     job.model().save(path)
                 saved = path

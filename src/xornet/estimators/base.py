@@ -5,17 +5,17 @@ import math
 import operator
 import warnings
 from itertools import pairwise
-from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import assert_all_finite, check_array, check_random_state
+from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from xornet.errors import DataError, SettingError
 from xornet.estimators import solvers
+from xornet.estimators.arrays import checked_row_weights, safe_to_read
 from xornet.estimators.parameters import Rule, check_parameters, hidden_sizes
 from xornet.estimators.weights import Runner, Weights
 from xornet.graph.interface import Interface
@@ -37,29 +37,6 @@ _FITTED = (
     "validation_scores_", "validation_loss_curve_", "best_validation_score_",
 )  # fmt: skip
 """The attributes that a fit sets."""
-
-
-def _safe_to_read(X: Any) -> Any:
-    """Kernels check no bounds, and SciPy lets a sparse matrix hold any indices."""
-    if isinstance(X, np.ndarray):
-        return X
-    X.check_format()
-    return type(X)(tuple(map(np.ascontiguousarray, (X.data, X.indices, X.indptr))), X.shape)
-
-
-def _checked_row_weights(given: Any, rows: int) -> Array | None:
-    if given is None:
-        return None
-    if isinstance(given, Number):
-        given = np.full(rows, given)
-    weights = check_array(
-        given, ensure_2d=False, dtype=np.float64, order="C", input_name="sample_weight"
-    )
-    if weights.shape != (rows,):
-        raise DataError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
-    if not weights.any():
-        raise DataError("sample_weight must have a weight that is not zero.")
-    return weights
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -192,7 +169,7 @@ class Perceptron(BaseEstimator):
                 runner = weights.ready_model
             else:
                 X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
-                X, runner = _safe_to_read(X), None
+                X, runner = safe_to_read(X), None
                 weights.check_width(X)
             if runner is None:
                 if (outputs := weights.outputs_from_trainer(X)) is not None:
@@ -220,7 +197,7 @@ class Perceptron(BaseEstimator):
         if not is_first:
             self._weights.check_width(X)
         y = y.toarray() if hasattr(y, "toarray") else y
-        return _safe_to_read(X), column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+        return safe_to_read(X), column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
     def _takes_as_is(self, y: Array) -> bool:
         return (
@@ -298,7 +275,7 @@ class Perceptron(BaseEstimator):
         self._new_losses: list[float] = []
         X, y = self._checked_data(X, y, is_first)
         rows = X.shape[0]
-        row_weights = _checked_row_weights(sample_weight, rows)
+        row_weights = checked_row_weights(sample_weight, rows)
         targets, row_weights = self._targets(y, row_weights, is_first, is_partial, classes)
         outputs = targets.shape[1] if targets.ndim == 2 else len(self.classes_)
         examples = Examples(X, targets, outputs, np.arange(rows), row_weights)

@@ -13,7 +13,6 @@ from xornet.graph.layers import Array, Weighted
 from xornet.model import Model
 from xornet.training.architecture import Parameters
 from xornet.training.examples import Examples
-from xornet.training.sharing import copy_of
 from xornet.training.state import State
 from xornet.training.trainer import Trainer
 
@@ -48,7 +47,7 @@ class Weights:
 
     def copy(self) -> "Weights":
         self.take_edits()
-        return Weights(copy_of(self.state), self.interface, self.threads)
+        return Weights(self.state.copy(), self.interface, self.threads)
 
     def with_new_optimiser(self, rule: str, threads: int | None) -> "Weights":
         """A copy to train."""
@@ -66,7 +65,7 @@ class Weights:
         self.take_edits()
         successor = Weights(self.state, self.interface, threads)
         successor.trainer, successor.trainer_key = self.trainer, self.trainer_key
-        successor._spare = copy_of(self.state, self._spare)
+        successor._spare = self.state.copy(self._spare)
         self.trainer, self._spare, self.state = None, None, successor._spare
         return successor
 

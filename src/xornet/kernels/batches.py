@@ -17,10 +17,7 @@ from xornet.kernels.jit.machine import (
     words_at,
 )
 from xornet.kernels.jit.memory import DATA_OFFSET, allocate
-from xornet.kernels.jit.reach import (
-    requires,
-    writes,
-)
+from xornet.kernels.jit.reach import requires, writes
 from xornet.kernels.jit.staging import routine
 from xornet.kernels.jit.threads import MOST_THREADS, Program, run_in_parts, run_program, with_team
 from xornet.kernels.jit.values import Pointer

@@ -6,12 +6,7 @@ from typing import Any, NamedTuple
 from xornet.kernels.functions import activate
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import CACHE_LINE, Shape
-from xornet.kernels.jit.reach import (
-    Reach,
-    in_panels,
-    reads,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, in_panels, reads, writes
 from xornet.kernels.jit.simd import clip, fma, prefetch, sqrt, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.values import Pointer, Tile

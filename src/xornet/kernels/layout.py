@@ -8,14 +8,7 @@ import numpy as np
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape, round_up, value_range
-from xornet.kernels.jit.reach import (
-    Reach,
-    peeks,
-    reads,
-    requires,
-    row_stride,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, peeks, reads, requires, row_stride, writes
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, transpose, where
 from xornet.kernels.jit.staging import Count, Memory, routine, traced
 from xornet.kernels.jit.threads import share

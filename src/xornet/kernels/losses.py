@@ -5,13 +5,7 @@ from typing import Any, NamedTuple
 from xornet.kernels.functions import activate, backward, exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Shape
-from xornet.kernels.jit.reach import (
-    Reach,
-    reads,
-    requires,
-    tiled,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, reads, requires, tiled, writes
 from xornet.kernels.jit.simd import absolute, first_lane, fma, maximum, minimum, row_sum, where
 from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share

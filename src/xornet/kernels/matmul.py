@@ -17,14 +17,7 @@ from xornet.kernels.jit.memory import (
     round_up,
     tile_shape,
 )
-from xornet.kernels.jit.reach import (
-    Reach,
-    in_panels,
-    reads,
-    requires,
-    row_stride,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, in_panels, reads, requires, row_stride, writes
 from xornet.kernels.jit.simd import fma, transpose
 from xornet.kernels.jit.staging import Memory, Static, routine, traced
 from xornet.kernels.jit.target import TARGET

@@ -14,11 +14,7 @@ from numpy.typing import NDArray
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape, lanes_of, round_up, to_panels
-from xornet.kernels.jit.reach import (
-    reads,
-    requires,
-    writes,
-)
+from xornet.kernels.jit.reach import reads, requires, writes
 from xornet.kernels.jit.staging import Static
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share

@@ -6,11 +6,7 @@ import numpy as np
 
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
-from xornet.kernels.jit.reach import (
-    by_rows,
-    reads,
-    writes,
-)
+from xornet.kernels.jit.reach import by_rows, reads, writes
 from xornet.kernels.jit.simd import where
 from xornet.kernels.jit.staging import routine, traced
 from xornet.kernels.jit.threads import share

@@ -3,11 +3,7 @@
 from xornet.kernels.descent import DECAY
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
-from xornet.kernels.jit.reach import (
-    in_panels,
-    reads,
-    writes,
-)
+from xornet.kernels.jit.reach import in_panels, reads, writes
 from xornet.kernels.jit.simd import first_lane, fma, row_sum
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer

@@ -4,12 +4,7 @@ from typing import Any, NamedTuple
 
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Panels, Shape, value_range
-from xornet.kernels.jit.reach import (
-    Reach,
-    peeks,
-    reads,
-    requires,
-)
+from xornet.kernels.jit.reach import Reach, peeks, reads, requires
 from xornet.kernels.jit.simd import minimum
 from xornet.kernels.jit.staging import Count, Memory, routine
 from xornet.kernels.matmul import split_product

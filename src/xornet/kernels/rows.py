@@ -7,14 +7,7 @@ import numpy as np
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
-from xornet.kernels.jit.reach import (
-    Reach,
-    by_rows,
-    peeks,
-    reads,
-    requires,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, by_rows, peeks, reads, requires, writes
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share

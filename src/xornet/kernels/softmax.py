@@ -5,12 +5,7 @@ import math
 from xornet.kernels.functions import exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
-from xornet.kernels.jit.reach import (
-    peeks,
-    requires,
-    tiled,
-    writes,
-)
+from xornet.kernels.jit.reach import peeks, requires, tiled, writes
 from xornet.kernels.jit.simd import maximum, row_max, row_sum, where
 from xornet.kernels.jit.staging import routine
 from xornet.kernels.jit.threads import share

@@ -6,13 +6,7 @@ from xornet.errors import DataError
 from xornet.kernels.descent import Descend
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
-from xornet.kernels.jit.reach import (
-    Reach,
-    in_panels,
-    reads,
-    requires,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, in_panels, reads, requires, writes
 from xornet.kernels.jit.simd import fma
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share

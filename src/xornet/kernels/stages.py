@@ -9,13 +9,7 @@ from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.machine import flag_if_any
 from xornet.kernels.jit.memory import Matrix, Shape
-from xornet.kernels.jit.reach import (
-    Reach,
-    by_rows,
-    peeks,
-    reads,
-    writes,
-)
+from xornet.kernels.jit.reach import Reach, by_rows, peeks, reads, writes
 from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile

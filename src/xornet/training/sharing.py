@@ -1,9 +1,7 @@
-"""What lets threads share a network: it trains a copy of its state, and adopts it when done."""
+"""The locks that let threads share a network, which trains a copy of its state and then adopts it."""
 
 import threading
 from typing import Any
-
-from xornet.training.state import State
 
 
 class Locks:
@@ -19,11 +17,3 @@ class Locks:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Locks, ()
-
-
-def copy_of(state: State, spare: State | None = None) -> State:
-    """With the optimiser's moments. A `spare` of the same architecture and rule is overwritten."""
-    copy = spare or State(state.architecture, state.rule)
-    copy._vectors[...] = state._vectors
-    copy.powers[...] = state.powers
-    return copy

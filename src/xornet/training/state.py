@@ -51,6 +51,13 @@ class State:
         state.write(parameters)
         return state
 
+    def copy(self, spare: "State | None" = None) -> "State":
+        """With the optimiser's moments. A `spare` of the same architecture and rule is overwritten."""
+        copy = spare or State(self.architecture, self.rule)
+        copy._vectors[...] = self._vectors
+        copy.powers[...] = self.powers
+        return copy
+
     def load(self, parameters: Parameters) -> None:
         """Start from these parameters, with an optimiser that has no past."""
         self._vectors[1:], self.powers[:] = 0, 1

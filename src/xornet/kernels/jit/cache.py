@@ -25,9 +25,9 @@ import platformdirs
 
 from xornet.files import write_atomically
 from xornet.kernels.jit.memory import DATA_OFFSET
-from xornet.kernels.jit.signals import signals_deferred
 from xornet.kernels.jit.staging import Form
 from xornet.kernels.jit.target import TARGET
+from xornet.signals import signals_deferred
 
 _DIGEST_BYTES = 32
 _KEPT_SECONDS = 30 * 24 * 3600

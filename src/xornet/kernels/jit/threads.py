@@ -33,9 +33,7 @@ from xornet.kernels.jit.machine import (
     words_at,
 )
 from xornet.kernels.jit.memory import address_of, allocate
-from xornet.kernels.jit.reach import (
-    writes,
-)
+from xornet.kernels.jit.reach import writes
 from xornet.kernels.jit.staging import routine
 from xornet.kernels.jit.values import Pointer
 
