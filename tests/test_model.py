@@ -91,3 +91,10 @@ def test_the_summary_says_how_each_layer_runs():
     assert "binary-weight" in first
     assert all(part in second for part in ("xnor", "131,072", " packed: XOR"))
     assert "not packed: its weights are real" in last
+
+
+@pytest.mark.parametrize("rows", [3, 100_000])
+def test_run_takes_views_with_any_strides(images_model, rows):
+    wide = np.random.default_rng(0).random((rows, 24), np.float32)
+    for view in wide[:, ::2], wide[::-1, :12], np.asfortranarray(wide[:, 12:]):
+        np.testing.assert_array_equal(images_model.run(view), images_model.run(view.copy("C")))

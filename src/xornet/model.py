@@ -65,7 +65,6 @@ class Model:
             type(x) is np.ndarray
             and x.shape[1:] in self._ready_shapes
             and x.dtype in READABLE_TYPES
-            and x.flags.c_contiguous
         ):
             x = as_rows(x, self.graph.input_size, "The input", self.interface.image_shape)
         if self._engine is None:

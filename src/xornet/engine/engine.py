@@ -46,9 +46,10 @@ class Engine:
         self._teams: dict[Any, list[Runner]] = {}
 
     def run(self, x: Array, threads: int | None) -> Array:
-        """`x` is C-contiguous, has one of `READABLE_TYPES`, and its rows have the input's size."""
+        """`x` has one of `READABLE_TYPES`, and its rows have the input's size."""
         rows = len(x)
-        outputs = allocate((rows, *self._output_size), self._dtype, False, self._aligns_outputs)
+        # Adding tuples takes half as long as unpacking one, which a small model's run would notice.
+        outputs = allocate((rows,) + self._output_size, self._dtype, False, self._aligns_outputs)  # noqa: RUF005
         # Popping and appending are atomic, so threads that share a model need no lock.
         idle = self._lone[x.dtype]
         try:
@@ -62,6 +63,8 @@ class Engine:
             idle.append(runner)
             fault = self._run_large(x, outputs, thread_count(threads or self._usable_cpus))
         if fault:
+            if not x.flags.c_contiguous:
+                return self.run(np.ascontiguousarray(x), threads)
             raise self._describe_fault(x, fault)
         return outputs
 
@@ -95,8 +98,7 @@ class Engine:
     def _describe_fault(self, x: Array, fault: int) -> DataError:
         if fault == MISFIT:
             return DataError(
-                f"The input has shape {x.shape}, but must be a contiguous array "
-                f"with rows of shape {self._graph.input_size}."
+                f"The input has shape {x.shape}, but needs rows of shape {self._graph.input_size}."
             )
         is_finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
         if is_finite.all():

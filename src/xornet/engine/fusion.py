@@ -105,11 +105,7 @@ class Fusion:
         stage: Stage
         match layer:
             case layers.Threshold(level, flip, None):
-                watch: list[Stage] = []
-                if value in self._watched:
-                    zeros = by_channel(level), by_channel(self._watched[value])
-                    watch.append(stages.WatchForZero(*zeros, self._buffers.piece.zero_flag))
-                return watch + self._signs(value, self._by_region(level, width, np.nan), flip)
+                return self._signs(value, self._by_region(level, width, np.nan), flip)
             case layers.Threshold(level, flip, np.ndarray() as ends):
                 signs = np.where(flip, -1, 1)
                 stage = stages.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
@@ -138,7 +134,11 @@ class Fusion:
         """Store a comparison's outcome as bits for XNOR layers, and as ±1 for any other reader."""
         self.done.add(value)
         buffers, width = self._buffers, levels.shape[1]
-        result: list[Stage] = [stages.Compare(levels)]
+        compare = stages.Compare(levels)
+        if value in self._watched:
+            ends = padded(self._watched[value], width, buffers.dtype)
+            compare = stages.Compare(levels, ends, buffers.piece.zero_flag)
+        result: list[Stage] = [compare]
         if self.wants_bits[value]:
             buffers.bits[value] = buffers.new_bits(pixels(self._graph.sizes[value]), width)
             result.append(stages.StoreBits(buffers.bits[value], packed_flips(flip, width)))

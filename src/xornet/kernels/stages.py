@@ -158,15 +158,26 @@ class FlipBits(NamedTuple):
 
 
 class Compare(NamedTuple):
-    """To booleans, which only `StoreBits` and `ToSigns` take."""
+    """To booleans, which only `StoreBits` and `ToSigns` take.
+
+    Given `ends`, it sets `zero_flag[0]` where `SignOrZero` would give 0.
+    """
 
     levels: Memory
+    ends: Memory = None
+    zero_flag: Memory = None
 
     def reach(self, extent: Extent) -> Reach:
-        return extent.by_region(self.levels)
+        reach = extent.by_region(self.levels)
+        if self.ends is not None:
+            reach += *extent.by_channel(self.ends), writes(self.zero_flag, 1)
+        return reach
 
     def apply(self, tile: Tile, place: Place) -> Any:
-        return tile >= place.channels(tile, self.levels.row(place.region))
+        reaches = tile >= place.channels(tile, self.levels.row(place.region))
+        if self.ends is not None:
+            flag_if_any(self.zero_flag, reaches & (tile < place.channels(tile, self.ends)))
+        return reaches
 
 
 class SignOrZero(NamedTuple):
@@ -182,22 +193,6 @@ class SignOrZero(NamedTuple):
     def apply(self, tile: Tile, place: Place) -> Any:
         levels, ends, signs = (place.channels(tile, values) for values in self)
         return simd.where(tile >= ends, signs, simd.where(tile >= levels, 0, -signs))
-
-
-class WatchForZero(NamedTuple):
-    """Sets `flag[0]` where `SignOrZero` would give 0."""
-
-    levels: Memory
-    ends: Memory
-    flag: Memory
-
-    def reach(self, extent: Extent) -> Reach:
-        return [*extent.by_channel(self.levels, self.ends), writes(self.flag, 1)]
-
-    def apply(self, tile: Tile, place: Place) -> Any:
-        levels, ends = (place.channels(tile, values) for values in (self.levels, self.ends))
-        flag_if_any(self.flag, (tile >= levels) & (tile < ends))
-        return tile
 
 
 class StoreBits(NamedTuple):
