@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import xornet
-from xornet import NeuralNetwork
+from xornet import DataError, NeuralNetwork
 
 X = np.linspace(0, 1, 400)[:, None]
 Y = 1.7e9 + 60 * np.sin(6 * X)
@@ -56,3 +56,18 @@ def test_tables_and_arrays_keep_the_digits_of_their_targets(precision, command):
     np.savez("d.npz", x=X, y=Y)
     command("train", "d.npz", "--precision", precision, "-o", "m")
     assert rmse(np.array(command("predict", "m", "d.npz").out.split()[1:], float)) < 12
+
+
+@pytest.mark.parametrize("precision", ["binary-weight", "xnor"])
+def test_a_binary_layer_refuses_inputs_that_float32_cannot_tell_apart(precision):
+    with pytest.raises(DataError, match="Subtract the mean"):
+        NeuralNetwork([1, 16, 1], precision=precision).fit(1.7e9 + 100 * X, Y)
+
+
+def test_weights_with_a_large_mean_move_whole_or_not_at_all():
+    net = NeuralNetwork([1, 16, 1], seed=0).fit(X, Y)
+    with pytest.raises(DataError, match="float64"):
+        NeuralNetwork(net.layers, output=net.output).weights = net.weights
+    wide = NeuralNetwork(net.layers, output=net.output, dtype="float64")
+    wide.weights = net.weights
+    assert rmse(wide.predict(X)) < 2

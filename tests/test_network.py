@@ -1,5 +1,8 @@
 import copy
+import multiprocessing
+import os
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -319,3 +322,25 @@ def test_inputs_that_repeat_in_a_cycle_are_scaled_by_all_their_values():
     x = np.column_stack([index % 4 * 1000.0, index % 7])
     y = np.sin(x[:, :1] / 1000)
     assert np.abs(NeuralNetwork([2, 8, 1], seed=0).fit(x, y).predict(x[:28]) - y[:28]).max() < 0.05
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork here.")
+@pytest.mark.filterwarnings("ignore")
+def test_a_child_forked_during_another_threads_fit_can_fit():
+    net, x, y = NeuralNetwork([1, 2, 1], seed=0), [[0], [1]], [0, 1]
+    is_inside, may_end = threading.Event(), threading.Event()
+
+    def wait(*_):
+        is_inside.set()
+        may_end.wait()
+
+    thread = threading.Thread(target=lambda: net.fit(x, y, epochs=2, progress=wait))
+    thread.start()
+    is_inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: net.fit(x, y, epochs=1))
+    child.start()
+    child.join(60)
+    child.kill()
+    may_end.set()
+    thread.join()
+    assert child.exitcode == 0

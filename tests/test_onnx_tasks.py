@@ -1,8 +1,9 @@
 """What an imported graph's outputs mean: labels, probabilities and values."""
 
 import numpy as np
+import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper, parser
 from onnx_graphs import Builder, in_runtime, real
 from skl2onnx import to_onnx
 from sklearn.decomposition import PCA
@@ -123,3 +124,82 @@ def test_another_tools_file_is_named_with_the_way_to_convert_it(name, start, adv
     (tmp_path / name).write_bytes(start + bytes(100))
     with pytest.raises(ModelError, match=advice):
         xornet.load(tmp_path / name)
+
+
+def parsed(text):
+    return parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {text}')
+
+
+@pytest.mark.parametrize("element", ["int64", "double"])
+@pytest.mark.parametrize("kind", ["Greater", "GreaterOrEqual", "Equal", "Less", "LessOrEqual"])
+def test_exports_keep_the_strictness_of_a_float64_comparison(kind, element, tmp_path):
+    proto = parsed(
+        f"({element}[N,1] x) => (float[N,1] y) <{element} c = {{3}}>"
+        f"{{ e = {kind}(x, c) y = Cast<to=1>(e) }}"
+    )
+    x, model = np.array([[2], [3], [4]], element), Model(*convert(proto))
+    model.export(tmp_path / "m.onnx")
+    (expected,) = in_runtime(proto, x)
+    np.testing.assert_array_equal(xornet.load(tmp_path / "m.onnx").run(x), expected)
+
+
+@pytest.mark.parametrize("body", ["a, b = Split<axis=1>(x) y = Sub(b, a)", "y = Sin(x)"])
+def test_exports_refuse_a_float64_graph_that_uses_its_inputs_last_digits(body, tmp_path):
+    model = Model(*convert(parsed(f"(double[N,2] x) => (double[N,M] y) {{ {body} }}")))
+    with pytest.raises(SettingError, match="needs float64"):
+        model.export(tmp_path / "m.py")
+
+
+@pytest.mark.parametrize(
+    ("given", "made", "body"),
+    [
+        ("float16", "float16", "y = Softmax(x)"),
+        ("double", "float", "p = Softmax(x) y = Cast<to=1>(p)"),
+        ("float", "float", "p = LogSoftmax(x) y = Exp(p)"),
+        ("float", "float", "p = Softmax(x) c = Constant<value_float=1e-7>() y = Clip(p, c)"),
+    ],
+)
+def test_a_files_probabilities_get_no_second_softmax(given, made, body):
+    model = Model(*convert(parsed(f"({given}[N,3] x) => ({made}[N,3] y) {{ {body} }}")))
+    found = model.predict_proba([[0, 5, -3]])
+    np.testing.assert_allclose(found, [[0.00669, 0.99298, 0.00033]], atol=1e-3)
+
+
+def test_a_label_that_saturated_scores_cannot_give_is_left_out():
+    text = "(float[N,3] x) => (float[N,3] y, int64[N,1] l) { y = Sigmoid(x) l = ArgMax<axis=1>(x) }"
+    assert not Model(*convert(parsed(text))).interface.labels
+
+
+def test_nodes_added_before_an_exports_scaling_are_run(tmp_path):
+    proto = parsed(
+        "(double[N,2] x) => (float[N,2] y) <double[2] m = {10, 20}, float[2,2] w = {1, 2, 3, 4}>"
+        "{ a = Sub(x, m) b = Cast<to=1>(a) y = MatMul(b, w) }"
+    )
+    Model(*convert(proto)).export(tmp_path / "m.onnx")
+    edited = onnx.load(tmp_path / "m.onnx")
+    first = edited.graph.input[0]
+    dtype = helper.tensor_dtype_to_np_dtype(first.type.tensor_type.elem_type)
+    edited.graph.initializer.append(numpy_helper.from_array(np.array(255, dtype), "full"))
+    edited.graph.node.insert(0, helper.make_node("Div", ["raw", "full"], [first.name]))
+    first.name = "raw"
+    np.testing.assert_allclose(Model(*convert(edited)).run([[255, 510]]), [[-63, -90]], rtol=1e-5)
+
+
+def test_a_shape_may_pass_through_floats():
+    proto = parsed(
+        "(float[N,2,2] x) => (float[N,4] y) <int64[1] z = {0}, int64[1] o = {1}, int64[1] t = {4}>"
+        "{ s = Shape(x) f = Cast<to=1>(s) b = Slice(f, z, o) i = Cast<to=7>(b)"
+        "  h = Concat<axis=0>(i, t) y = Reshape(x, h) }"
+    )
+    x = np.arange(12, dtype=np.float32).reshape(3, 2, 2)
+    np.testing.assert_array_equal(Model(*convert(proto)).run(x), x.reshape(3, 4))
+
+
+def test_a_constant_is_never_used_in_a_shape_that_its_operator_does_not_give():
+    proto = parsed(
+        "(float[N,1,2,2] x) => (float[N,1,2,2] y) <float[2,2] c = {1, 2, 3, 4}>"
+        "{ u = Unsqueeze<axes=[1,0]>(c) y = Mul(x, u) }"
+    )
+    proto.opset_import[0].version = 11
+    with pytest.raises(ModelError, match="Unsqueeze"):
+        convert(proto)

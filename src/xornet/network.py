@@ -85,7 +85,7 @@ class NeuralNetwork:
         self._become_idle()
 
     def _become_idle(self) -> None:
-        self._locks, self._is_changing = Locks(), False
+        self._locks = Locks()
         # A fit changes nothing until it ends. What `progress` sees is a second network, the
         # preview, which is made only if something asks for it.
         self._make_preview: Callable[[], Self] | None = None
@@ -386,16 +386,16 @@ class NeuralNetwork:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         with self._locks.training:
-            if self._is_changing:
+            if self._locks.is_changing:
                 raise SettingError(
                     "A network cannot be fitted or given weights inside its own fit."
                 )
             try:
-                self._is_changing = True
+                self._locks.is_changing = True
                 yield
             finally:
                 with self._locks.access:
-                    self._is_changing, self._make_preview, self._preview = False, None, None
+                    self._locks.is_changing, self._make_preview, self._preview = False, None, None
 
     @contextmanager
     def _previewing(self, make_preview: Callable[[], Self]) -> Iterator[None]:
@@ -454,7 +454,7 @@ class NeuralNetwork:
             # These two change in place, and pickle reads them after the lock is free.
             for name in "_lent", "_random":
                 state[name] = copy.deepcopy(state[name])
-        for name in "_locks", "_is_changing", "_make_preview", "_preview":
+        for name in "_locks", "_make_preview", "_preview":
             del state[name]
         return state
 

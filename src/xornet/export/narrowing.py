@@ -10,7 +10,7 @@ from xornet.graph.folding import rewritten
 from xornet.graph.graph import Graph, Node, Scaling
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Activation, Affine, Array, Divide, Layer, Threshold, is_above_zero
-from xornet.graph.structure import Reshape
+from xornet.graph.structure import Concat, Reshape
 
 _FAR = 2**16
 """A shift beyond this leaves a float32 sum too few digits for the part that varies."""
@@ -19,7 +19,7 @@ _FAR = 2**16
 def for_export(graph: Graph, interface: Interface) -> Graph:
     if graph.dtype == "float64" and interface.is_imported:
         graph = _with_first_steps_as_scaling(graph)
-        if any(_needs_float64(layer) for layer, _ in graph.nodes):
+        if _uses_last_digits(graph) or any(_needs_float64(layer) for layer, _ in graph.nodes):
             raise SettingError(
                 "This model needs float64 for its large numbers or integers, and exports compute "
                 "in float32. Save it as .safetensors, or use the file that it came from."
@@ -50,6 +50,20 @@ def _with_first_steps_as_scaling(graph: Graph) -> Graph:
     return replace(rewritten(graph, replacements), scaling=scaling)
 
 
+def _uses_last_digits(graph: Graph) -> bool:
+    """Whether inputs meet each other or a periodic function, as timestamps and identifiers do."""
+    is_raw = [True]
+    for layer, inputs in graph.nodes:
+        raw_inputs = sum(is_raw[source] for source in inputs)
+        if raw_inputs > 1 and not isinstance(layer, Concat):
+            return True
+        if raw_inputs and isinstance(layer, Activation) and layer.name in ("sin", "cos"):
+            return True
+        is_spent = isinstance(layer, Threshold) or "weights" in layer.arrays()
+        is_raw.append(raw_inputs > 0 and not is_spent)
+    return False
+
+
 def _needs_float64(layer: Layer) -> bool:
     if isinstance(layer, Activation):
         return layer.name == "floor"
@@ -68,8 +82,15 @@ def _narrowed(layer: Layer) -> Layer:
             with np.errstate(over="ignore"):
                 arrays[name] = values.astype(np.float32, copy=False)
             if isinstance(layer, Threshold):
-                arrays[name] = _without_denormals(arrays[name], is_above_zero(values))
+                levels = _still_strict(arrays[name], values)
+                arrays[name] = _without_denormals(levels, is_above_zero(values))
     return replace(layer, **arrays)
+
+
+def _still_strict(narrow: Array, wide: Array) -> Array:
+    """`x > 3` has the next float above 3 as its level, and must have in float32 too."""
+    is_strict = (narrow < wide) & (narrow == np.nextafter(wide, -np.inf))
+    return np.where(is_strict, np.nextafter(narrow, np.float32(np.inf)), narrow)
 
 
 def _without_denormals(levels: Array, is_positive: Array) -> Array:

@@ -11,6 +11,7 @@ from xornet.errors import ModelError
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Activation, Affine, Array, Softmax, require
+from xornet.graph.probabilities import ROUNDINGS
 from xornet.graph.structure import Reshape
 from xornet.onnx.constants import evaluate
 from xornet.onnx.items import Choice, Item, Labelled
@@ -100,7 +101,8 @@ def _before_scaling(value: Value) -> Value:
         if isinstance(layer, Affine):
             keeps_order = layer.scale[0] > 0 and not np.ptp([layer.scale, layer.shift], 1).any()
         elif isinstance(layer, Activation):
-            keeps_order = layer.name in ("sigmoid", "tanh", "exp", "float16", "float32")
+            # A sigmoid or tanh does not: in floats, all large scores become exactly 1.
+            keeps_order = layer.name in ("exp", *ROUNDINGS)
         elif isinstance(layer, Softmax):
             keeps_order = value.size[0] == math.prod(value.size)
         else:

@@ -59,11 +59,13 @@ def on_lengths(op: Operation) -> list[Item]:
 
 def _moved(op: Operation) -> list[Item]:
     """These operators move the powers just as they move the coefficients."""
-    require(op.dtype.kind == "i" and op.dtype.itemsize >= 4, _NEEDS_BATCH)
+    # TensorFlow's exporter takes shapes through floats.
+    require(op.dtype.kind in "if" and op.dtype.itemsize >= 4, _NEEDS_BATCH)
     data = {"Concat": range(len(op.inputs)), "Where": (1, 2)}.get(op.kind, (0,))
     coefficients, powers = list(op.inputs), list(op.inputs)
     for index in data:
         lengths = Lengths.of(op.inputs[index])
+        require(not ((lengths.coefficients % 1 != 0) & (lengths.powers != 0)).any(), _NEEDS_BATCH)
         coefficients[index], powers[index] = lengths.coefficients, lengths.powers
     results = evaluate(op.with_inputs(*coefficients)), evaluate(op.with_inputs(*powers))
     return [Lengths(*pair).simplified() for pair in zip(*results, strict=True)]

@@ -1,7 +1,7 @@
 """What xornet adds to the metadata of its own ONNX files, so that they import as the same model."""
 
+import hashlib
 import json
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,8 @@ class Notes:
     size: Size = ()
     offset: tuple[float, ...] = ()
     factor: tuple[float, ...] = ()
+    digest: str = ""
+    """Of the nodes before `start`, for which these notes stand in."""
 
     def scaling(self) -> Scaling | None:
         return Scaling(np.array(self.offset), np.array(self.factor)) if self.offset else None
@@ -34,13 +36,29 @@ def _codec() -> Codec:
 
 
 def write_notes(model: onnx.ModelProto, notes: Notes) -> None:
+    notes = replace(notes, digest=_digest(model.graph, notes.start))
     model.metadata_props.add(key=_KEY, value=json.dumps(_codec().encode(notes, _KEY)))
 
 
-def read_notes(model: onnx.ModelProto, tensors: Collection[str]) -> Notes | None:
-    """Other tools keep the notes but rename the tensors. The nodes there are then taken as written."""
+def read_notes(model: onnx.ModelProto) -> Notes | None:
+    """Other tools keep the notes but edit the graph. Its nodes are then taken as written."""
     texts = [entry.value for entry in model.metadata_props if entry.key == _KEY]
     if not texts:
         return None
     notes: Notes = _codec().decode(json.loads(texts[0]), Notes, _KEY)
-    return notes if notes.start in tensors else replace(notes, start="")
+    digest = _digest(model.graph, notes.start)
+    return notes if digest and notes.digest in ("", digest) else replace(notes, start="")
+
+
+def _digest(graph: onnx.GraphProto, tensor: str) -> str:
+    """Of the nodes and constants that make a tensor. It is empty if no node does."""
+    wanted, parts = {tensor}, []
+    for node in reversed(graph.node):
+        if not wanted.isdisjoint(node.output):
+            wanted.update(node.input)
+            parts += [node.op_type.encode(), *(name.encode() for name in node.input)]
+            parts += [each.SerializeToString() for each in node.attribute]
+    if not parts:
+        return ""
+    parts += [each.SerializeToString() for each in graph.initializer if each.name in wanted]
+    return hashlib.sha256(b"".join(sorted(parts))).hexdigest()

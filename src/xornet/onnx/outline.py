@@ -27,7 +27,7 @@ class Outline:
         }
         self.outputs = {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
         self.is_from_skl2onnx = model.producer_name == "skl2onnx"
-        self.notes = read_notes(model, {name for node, _ in calls for name in node.output})
+        self.notes = read_notes(model)
         inputs = [each for each in model.graph.input if each.name not in self.constants]
         if self.notes:
             self.outputs = dict(list(self.outputs.items())[:1])

@@ -144,13 +144,21 @@ class Architecture:
         for index, (plan, matrix) in enumerate(zip(plans, matrices, strict=True)):
             name, shape = f"weights[{index}]", (plan.inputs + 1, plan.outputs)
             with np.errstate(over="ignore"):
-                array = as_numbers(matrix, name).astype(self.dtype, order="C")
+                given = as_numbers(matrix, name)
+                array = given.astype(self.dtype, order="C")
             if array.shape != shape and (*array.shape, 1) != shape:
                 raise DataError(
                     f"{name} must have shape {shape}, with the bias row first, not {array.shape}."
                 )
             check_finite(array, name)
-            checked.append(array.reshape(shape))
+            given, array = given.reshape(shape), array.reshape(shape)
+            reach = np.maximum(np.abs(given[1:]).sum(axis=0), 2**-4)
+            if ((given[0] != array[0]) & (np.abs(given[0]) > 2**20 * reach)).any():
+                raise DataError(
+                    f"{name} has a bias so large that float32 would lose what the weights add to "
+                    'it. Make the network with dtype="float64".'
+                )
+            checked.append(array)
         return checked
 
     def graph(self, parameters: Parameters, scaling: Scaling | None = None) -> Graph:

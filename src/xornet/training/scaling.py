@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from xornet.errors import DataError
 from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Array
 from xornet.training.architecture import Architecture, Parameters
@@ -44,6 +45,8 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
     # A table is always centred: parity, for one, is learned at once from −1/+1 and hardly from 0/1.
     choose = standardiser if examples.is_table else _if_needed
     x_scaling = None if first.is_binary else choose(examples.x[rows])
+    if first.is_binary and not examples.is_table and isinstance(examples.x, np.ndarray):
+        _check_digits(standardiser(examples.x[rows]))
     y_scaling = None
     if architecture.output == "identity" and not examples.levels:
         y_scaling = _if_needed(examples.y[rows])
@@ -53,6 +56,16 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
             y_scaling.offset, np.full_like(y_scaling.factor, y_scaling.factor.min())
         )
     return dataclasses.replace(examples, x_scaling=x_scaling, y_scaling=y_scaling)
+
+
+def _check_digits(scaling: Scaling) -> None:
+    """Weights of one bit cannot absorb a scaling, so their inputs must suit float32 as they are."""
+    is_lost = np.abs(scaling.offset) * scaling.factor > 2**20
+    if is_lost.any():
+        raise DataError(
+            f"Column {is_lost.argmax()} of X varies too little beside its mean for a binary layer, "
+            "which computes in float32. Subtract the mean, or use xornet.train, which does."
+        )
 
 
 def inverse(scaling: Scaling | None) -> Scaling | None:

@@ -1,7 +1,9 @@
 """The locks that let threads share a network, which trains a copy of its state and then adopts it."""
 
+import os
 import threading
 from typing import Any
+from weakref import WeakSet
 
 
 class Locks:
@@ -12,8 +14,24 @@ class Locks:
     """
 
     def __init__(self) -> None:
+        self.renew()
+        _all_locks.add(self)
+
+    def renew(self) -> None:
         self.training = threading.RLock()
         self.access = threading.RLock()
+        self.is_changing = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Locks, ()
+
+
+def _renew_all() -> None:
+    """A forked child has none of the threads that would release a lock."""
+    for locks in _all_locks:
+        locks.renew()
+
+
+_all_locks: WeakSet[Locks] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_all)
