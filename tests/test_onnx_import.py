@@ -358,7 +358,7 @@ def test_qonnx_quantisers():
         (lambda g: g.Gemm("x", real(8, 2), real(2)), "Gemm"),
         (
             lambda g: g.Div("x", as_float(g, g.Gather(g.Shape("x"), [0]))),
-            "Cast.*length of the batch",
+            "Div.*length of the batch",
         ),
         (lambda g: g.Add("x", g.ReduceMean("x", [1], keepdims=0)), "Add"),
         (lambda g: g.Add("x", real(3, 4, 7, 8)), "Add.*differs along the batch"),

@@ -203,3 +203,14 @@ def test_a_constant_is_never_used_in_a_shape_that_its_operator_does_not_give():
     proto.opset_import[0].version = 11
     with pytest.raises(ModelError, match="Unsqueeze"):
         convert(proto)
+
+
+@pytest.mark.parametrize("operands", ["x, e", "e, x"])
+def test_an_expanded_gate_is_broadcast_and_not_copied(operands):
+    proto = parsed(
+        "(float[N,3,4,4] x) => (float[N,3,4,4] y)"
+        f"{{ g = GlobalAveragePool(x) s = Shape(x) e = Expand(g, s) y = Mul({operands}) }}"
+    )
+    x, model = real(2, 3, 4, 4), Model(*convert(proto))
+    np.testing.assert_allclose(model.run(x), in_runtime(proto, x)[0], atol=1e-5)
+    assert len(model.graph.nodes) == 2

@@ -253,14 +253,12 @@ def to_onnx(graph: Graph, interface: Interface, is_qonnx: bool) -> onnx.ModelPro
     model = helper.make_model(
         proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="xornet"
     )
-    scaling = (
-        [tuple(array.tolist()) for array in vars(graph.scaling).values()] if graph.scaling else []
-    )
-    is_encoded = start != inputs[0].name
-    write_notes(
-        model,
-        Notes(interface, start, graph.input_size, *scaling) if is_encoded else Notes(interface),
-    )
+    notes = Notes(interface)
+    if start != inputs[0].name:
+        arrays = vars(graph.scaling) if graph.scaling else {}
+        scaling: dict[str, Any] = {name: tuple(array.tolist()) for name, array in arrays.items()}
+        notes = Notes(interface, start, graph.input_size, **scaling)
+    write_notes(model, notes)
     return onnx.shape_inference.infer_shapes(model) if is_qonnx else model
 
 

@@ -43,8 +43,8 @@ def evaluate(op: Operation) -> list[Array]:
     if op.is_qonnx:
         return [quantise_constant(op)]
     results = _WRITTEN_OUT.get(op.kind, _by_reference)(op)
-    for result, inferred in zip(results, op.inferred, strict=False):
-        for length, axis in zip(result.shape, inferred.tensor_type.shape.dim, strict=False):
+    for values, inferred in zip(results, op.inferred, strict=False):
+        for length, axis in zip(values.shape, inferred.tensor_type.shape.dim, strict=False):
             require(
                 axis.dim_value in (0, length),
                 "ONNX's reference implementation gives it another shape than its definition does",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Tensor:
     """Its ONNX type. Whatever that is, the value holds it in the graph's float type."""
     bounds: tuple[int, int] | None = None
     """Of an integer or Boolean tensor: proven limits of its elements."""
+    expansion: tuple[Tensor, Tensor] | None = field(default=None, compare=False, repr=False)
+    """A tensor before and after broadcasting. It applies while this one equals the second."""
 
     @property
     def size(self) -> Size:
@@ -90,7 +92,12 @@ class Tensor:
         size = np.broadcast_shapes(self.size, size)
         if size == self.size:
             return self
-        return self.picked(np.broadcast_to(self.numbers, check_size(size)))
+        result = self.picked(np.broadcast_to(self.numbers, check_size(size)))
+        return replace(result, expansion=(self, result))
+
+    @property
+    def unexpanded(self) -> Tensor:
+        return self.expansion[0] if self.expansion and self.expansion[1] == self else self
 
     def constant(self, row: Array) -> Tensor:
         """Another tensor with as many axes, which holds `row` for every row of the batch."""
@@ -148,7 +155,13 @@ class Tensor:
             if np.isfinite(other).all():
                 return self.affine(other)
             other = self.constant(other)
-        return _joined(Multiply(), *_matched(self, other))
+        if self.size != other.size:
+            pair = self, other
+        elif other.unexpanded is not other:
+            pair = self, other.unexpanded
+        else:
+            pair = self.unexpanded, other
+        return _joined(Multiply(), *_matched(*pair))
 
     def divided(self, divisor: Any) -> Tensor:
         fractions, exponents = np.frexp(np.abs(np.asarray(divisor, float)))
