@@ -214,3 +214,22 @@ def test_an_expanded_gate_is_broadcast_and_not_copied(operands):
     x, model = real(2, 3, 4, 4), Model(*convert(proto))
     np.testing.assert_allclose(model.run(x), in_runtime(proto, x)[0], atol=1e-5)
     assert len(model.graph.nodes) == 2
+
+
+def test_a_slice_may_end_at_the_batchs_length_on_that_axis_alone():
+    text = (
+        "(float[N,4] x) => (float[N,2] y) <int64[1] z = {0}, int64[2] o = {0, 0}, int64[1] t = {2},"
+        " int64[2] a = {AXES}> { s = Shape(x) b = Gather(s, z) e = Concat<axis=0>(b, t)"
+        " y = Slice(x, o, e, a) }"
+    )
+    x = real(3, 4)
+    model = Model(*convert(parsed(text.replace("AXES", "0, 1"))))
+    np.testing.assert_array_equal(model.run(x), x[:, :2])
+    with pytest.raises(ModelError, match="Slice"):
+        convert(parsed(text.replace("AXES", "1, 0")))
+
+
+def test_a_softmax_on_its_default_axis_may_follow_a_squeezed_batch():
+    proto = parsed("(float[1,4,1,1] x) => (float[4] y) { a = Squeeze(x) y = Softmax(a) }")
+    x = real(1, 4, 1, 1)
+    np.testing.assert_allclose(Model(*convert(proto)).run(x)[0], in_runtime(proto, x)[0], atol=1e-6)

@@ -50,7 +50,7 @@ class Outline:
         self.size: Size = tuple(lengths[1:])
         self.output_offset = self._take_off_offset(calls) if self.notes else None
         self.calls = self._needed(calls)
-        self.uses = find_uses([call.node for call in self.calls], list(self.outputs))
+        self.uses = find_uses(self.calls, list(self.outputs))
 
     def _take_off_offset(self, calls: list[Call]) -> Array | None:
         """xornet writes a graph's offset as a closing `Cast` to double and an `Add`."""

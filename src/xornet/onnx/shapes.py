@@ -137,7 +137,10 @@ def _slice(op: Operation) -> Tensor:
     tensor, starts = op.tensor(), op.integers("starts", 1)
     axes = op.integers("axes", 3, range(len(starts)))
     steps = op.integers("steps", 4, [1] * len(starts))
-    for axis, start, stop, step in zip(axes, starts, op.integers("ends", 2), steps, strict=True):
+    is_open = any(isinstance(item, Lengths) for item in op.inputs[2:3])
+    ends = target_shape(op, 2) if is_open else op.integers("ends", 2)
+    for axis, start, stop, step in zip(axes, starts, ends, steps, strict=True):
+        require(stop is not None or (axis, step) == (0, 1), "it ends at the length of the batch")
         # An open batch is taken to be as long as any can be.
         length = (op.context.batch or 2**31 - 1, *tensor.size)[axis]
         # Going backwards, ONNX moves a start before the axis to its first element. Python does not.

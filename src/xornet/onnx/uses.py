@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import onnx
+from xornet.onnx.nodes import Call
 
 COMPARISONS = ("Less", "LessOrEqual", "Equal", "GreaterOrEqual", "Greater")
 _OTHER_ELEMENTWISE = """
@@ -25,12 +25,13 @@ class Uses(NamedTuple):
     """Those that would give other values with one more axis in front."""
 
 
-def find_uses(nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Uses:
+def find_uses(calls: Sequence[Call], outputs: Sequence[str]) -> Uses:
     uses = Uses(set(), set(outputs), set())
-    for node in reversed(nodes):
+    for node, opset in reversed(calls):
         uses.read.update(node.input)
         is_elementwise = node.op_type in ELEMENTWISE
         axes = [attribute.i for attribute in node.attribute if attribute.name == "axis"]
+        axes = axes or [-1 if opset >= 13 else 1]
         is_on_last_axis = node.op_type in ("Softmax", "LogSoftmax") and axes == [-1]
         for index, name in enumerate(node.input):
             is_product = node.op_type in ("Gemm", "MatMul") and index == 0
