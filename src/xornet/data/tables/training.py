@@ -37,6 +37,12 @@ class Table:
     labels: tuple[Label, ...]
     """Empty for regression."""
     remarks: list[str]
+    weights: Array | None = None
+    """How much each row counts. All are positive."""
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.labels else "regression"
 
     @property
     def y(self) -> Array:
