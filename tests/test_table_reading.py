@@ -215,6 +215,7 @@ def test_one_row_is_read_as_the_training_file_was(tmp_path):
     assert rows.x[0, :5].tolist() == [1.25, 0, 1250, 2, 1]
 
 
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
 def test_damaged_text_gives_a_table_or_an_error(model, tmp_path):
     random, content = np.random.default_rng(1), CLEAN.encode()[:600].rpartition(b"\n")[0]
     accepted = 0

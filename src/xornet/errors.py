@@ -29,5 +29,9 @@ class DivergedError(XornetError, ValueError):
     """Training blew up. The network keeps the weights that it had before."""
 
 
+class DataWarning(UserWarning):
+    """Rows were read for a prediction, but some were left out or may not mean what was intended."""
+
+
 class LearningWarning(UserWarning):
     """`fit` could not learn the data, or replaced existing weights in order to."""

@@ -1,8 +1,5 @@
 """Predictions as CSV, in UTF-8."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
@@ -12,28 +9,38 @@ import pyarrow.compute as pc
 from xornet.graph.layers import Array
 from xornet.model import Model
 
-_FORMULA = re.compile(r"[=@\t\r].|[+-](?![\d.]+(e[+-]?\d+)?\Z).", re.DOTALL)
+_FORMULA = r"(?s)^[-+=@\t\r]."
+_NUMBER = r"^[-+][\d.]+([eE][-+]?\d+)?$"
 
 
-def _cells(texts: Iterable[object]) -> list[str]:
+def _escaped(texts: pa.Array) -> pa.Array:
     """Spreadsheets run a cell that starts like a formula, unless an apostrophe marks it as text."""
-    cells = []
-    for text in map(str, texts):
-        csv.writer(line := io.StringIO()).writerow([f"'{text}" if _FORMULA.match(text) else text])
-        cells.append(line.getvalue().removesuffix("\r\n"))
-    return cells
+    matches = pc.match_substring_regex
+    is_formula = pc.and_not(matches(texts, _FORMULA), matches(texts, _NUMBER))
+    texts = pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(matches(texts, r'[",\r\n]'), quoted, texts)
+
+
+def _cells(texts: Iterable[object]) -> pa.Array:
+    return _escaped(pa.array([str(text).encode(errors="replace") for text in texts], pa.string()))
 
 
 class PredictionWriter:
+    """Writes a header, and then the lines for each batch of rows. Kept columns come first."""
+
     def __init__(
         self, model: Model, with_probabilities: bool, with_values: bool, file: BinaryIO
     ) -> None:
         self._model, self._file = model, file
         self._with_probabilities, self._with_values = with_probabilities, with_values
-        self._labels = pa.array(_cells(model.interface.labels), pa.string())
+        self._labels = _cells(model.interface.labels)
+        self.kept_names: Sequence[str] = ()
         self._has_header = False
 
-    def write(self, x: Array, file_names: Sequence[str] = ()) -> None:
+    def write(
+        self, x: Array, kept: Sequence[pa.Array] = (), file_names: Sequence[str] = ()
+    ) -> None:
         model = self._model
         outputs = model.run(x)
         answers = model.interface.answers(model.graph, outputs).reshape(len(x), -1)
@@ -52,9 +59,8 @@ class PredictionWriter:
             columns += map(pa.array, values)
         if file_names:
             header.append("file")
-            columns.append(
-                pa.array(_cells(name.encode(errors="replace").decode() for name in file_names))
-            )
+            columns.append(_cells(file_names))
+        columns = [*map(_escaped, kept), *columns]
         self._write_header(header)
         lines = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), ",")
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
@@ -62,7 +68,8 @@ class PredictionWriter:
 
     def _write_header(self, names: list[str]) -> None:
         if not self._has_header:
-            self._file.write((",".join(_cells(names)) + "\n").encode())
+            cells = _cells([*self.kept_names, *names]).to_pylist()
+            self._file.write((",".join(cells) + "\n").encode())
         self._has_header = True
 
     def finish(self) -> None:

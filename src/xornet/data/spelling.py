@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from xornet.graph.interface import MISSING
 
 _NUMBER = re.compile(r"([-+]?\d{1,15})([.,]0*)?")
+CURRENCY_SIGNS = {"usd": "$", "eur": "€", "gbp": "£"}
 
 
 def fold_letters(text: str) -> str:
@@ -19,3 +21,18 @@ def loose(text: str) -> str:
     if number := _NUMBER.fullmatch(text):
         return str(int(number[1]))
     return "" if text in MISSING else text
+
+
+def loose_codes(categories: Sequence[str]) -> dict[str, int]:
+    """The index of the first category with each loose spelling."""
+    return {loose(text): code for code, text in reversed(list(enumerate(categories)))}
+
+
+def unit_key(unit: str) -> str:
+    """Without letter case, a full stop or a plural. The m of mW stays apart from the M of MW."""
+    key = unicodedata.normalize("NFKC", unit).removesuffix(".")
+    if not re.match(r"m[A-KM-Z]", key):
+        key = key.casefold()
+    if len(key) > 2 and key.isalpha():
+        key = key.removesuffix("s")
+    return CURRENCY_SIGNS.get(key, key)

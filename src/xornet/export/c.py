@@ -6,7 +6,7 @@ import textwrap
 
 import numpy as np
 
-from xornet.data.spelling import fold_letters
+from xornet.data.spelling import fold_letters, loose_codes
 from xornet.export.lowering import Buffer, Lowering, Op, Record
 from xornet.export.sources import (
     Constants,
@@ -16,9 +16,9 @@ from xornet.export.sources import (
     runtime_parts,
     wrapped,
 )
-from xornet.export.spellings import letter_folds
+from xornet.export.spellings import letter_folds, unit_spellings
 from xornet.graph.graph import Graph
-from xornet.graph.interface import MISSING, NO_NUMBER, Column, Interface
+from xornet.graph.interface import MISSING, NO_NUMBER, TIME_UNITS, Column, Interface
 from xornet.graph.layers import Array
 
 _TYPES = {
@@ -223,15 +223,47 @@ def _category_words(columns: list[Column]) -> str:
     )
 
 
+def _spellings(name: str, categories: tuple[str, ...]) -> tuple[str, str]:
+    """The definition of a column's sorted spellings, and the arguments for `xn_category`."""
+    exact = {text: code for code, text in enumerate(categories)}
+    others = {key: code for key, code in loose_codes(categories).items() if exact.get(key) != code}
+    entries = [
+        f"{{{_string(text)}, {codes[text]}}}"
+        for codes in (exact, others)
+        for text in sorted(codes, key=lambda text: text.encode(errors="replace"))
+    ]
+    definition = f"static const xn_spelling xn_{name}[] = {{\n{wrapped(entries)}}};\n"
+    return definition, f"xn_{name}, {len(exact)}, {len(others)}"
+
+
+def _reader(at: int, column: Column) -> tuple[str, str]:
+    """Any definitions that reading a column's numbers or dates needs, and the function to call."""
+    units = ""
+    if column.kind == "date":
+        call = f"xn_read_date(cell, {'NAN' if column.utc_offset is None else column.utc_offset})"
+    elif column.unit in TIME_UNITS:
+        call = f"xn_read_time(cell, {TIME_UNITS[column.unit]})"
+    elif column.unit:
+        units = _strings(f"units{at}", unit_spellings(column.unit))
+        call = f"xn_read_measure(cell, xn_units{at})"
+    else:
+        return "", "xn_read_number"
+    name = f"xn_read_column{at}"
+    return f"{units}static inline double {name}(const char *cell) {{ return {call}; }}\n", name
+
+
 def _encoder(columns: list[Column], api: str) -> str:
     tables, lines, start = "\n", "", 0
     for at, column in enumerate(columns):
         if column.kind == "category":
-            tables += _strings(f"categories{at}", column.categories)
-            lines += f"    input[{start}] = xn_category(cells[{at}], xn_categories{at});\n"
+            definition, arguments = _spellings(f"categories{at}", column.categories)
+            tables += definition
+            lines += f"    input[{start}] = xn_category(cells[{at}], {arguments});\n"
         elif column.is_input:
             fill = "NAN" if column.fill is None else repr(column.fill)
-            arguments = f"cells[{at}], xn_read_{column.kind}, xn_no_number, {fill}, input + {start}"
+            definition, read = _reader(at, column)
+            tables += definition
+            arguments = f"cells[{at}], {read}, xn_no_number, {fill}, input + {start}"
             lines += f"    if ((is_missing = xn_read_cell({arguments})) < 0) return {at + 1};\n"
             lines += "".join(
                 f"    input[{start + n}] = xn_modulo(input[{start}], {period!r});\n"

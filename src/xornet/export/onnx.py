@@ -180,6 +180,10 @@ class _Writer:
                 )
             ]
         is_missing = add("IsNaN", name)
+        if column.utc_offset:
+            # Whole milliseconds add exactly, so midnight stays midnight.
+            day, ahead = np.array([86_400_000.0]), np.array([60_000.0 * column.utc_offset])
+            name = add("Div", add("Add", add("Round", add("Mul", name, day)), ahead), day)
         value = add("Where", is_missing, np.float64(column.fill or 0).reshape(1), name)
         periods = [np.array([period]) for period in column.periods]
         # Mod takes the sign of a date before 1970, so it is applied twice.

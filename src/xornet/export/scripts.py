@@ -17,8 +17,9 @@ from xornet.export.sources import (
     runtime_parts,
     wrapped,
 )
+from xornet.export.spellings import unit_spellings
 from xornet.graph.graph import Graph
-from xornet.graph.interface import MISSING, NO_NUMBER, Interface
+from xornet.graph.interface import MISSING, NO_NUMBER, TIME_UNITS, Interface
 from xornet.graph.layers import Array
 
 _MOST_LITERALS = 2000
@@ -42,7 +43,10 @@ def _settings(graph: Graph, interface: Interface, literal: Callable[[Any], str])
     columns = [
         f'    {{"name": {literal(c.name)}, "kind": "{c.kind}", '
         f'"categories": {listed(c.categories)}, "fill": {literal(c.fill)},\n'
-        f'     "periods": {listed(c.periods)}, "flags_missing": {literal(c.flags_missing)}}},\n'
+        f'     "periods": {listed(c.periods)}, "flags_missing": {literal(c.flags_missing)}, '
+        f'"utc_offset": {literal(c.utc_offset)},\n'
+        f'     "seconds": {literal(TIME_UNITS.get(c.unit or ""))}, '
+        f'"units": {listed(() if c.unit in TIME_UNITS else unit_spellings(c.unit))}}},\n'
         for c in cell_columns(interface)
     ]
     settings = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from xornet.export.lowering import Buffer, Op, Record
 from xornet.graph.graph import Graph
-from xornet.graph.interface import Column, Interface
+from xornet.graph.interface import CLOCK, Column, Interface
 from xornet.graph.layers import Array
 
 _MOST_LISTED = 100
@@ -62,6 +62,14 @@ def cell_columns(interface: Interface) -> list[Column]:
     return [column for column in interface.columns if column.kind != "target"]
 
 
+def _content(column: Column) -> str:
+    if column.unit == CLOCK:
+        return "time or duration, as H:MM:SS, in seconds"
+    if column.utc_offset is not None:
+        return f"date, on a clock {column.utc_offset} minutes ahead of UTC unless it has a zone"
+    return f"{column.kind}, in {quoted(column.unit)}" if column.unit else column.kind
+
+
 def description(graph: Graph, interface: Interface) -> list[str]:
     columns = cell_columns(interface)
     outputs = math.prod(graph.sizes[-1])
@@ -72,7 +80,7 @@ def description(graph: Graph, interface: Interface) -> list[str]:
             f"A row has {len(columns)} cells. An empty one is missing, and dates are ISO 8601:"
         )
         lines += [
-            f"  {at:3}  {quoted(column.name)}: {column.kind}"
+            f"  {at:3}  {quoted(column.name)}: {_content(column)}"
             for at, column in enumerate(columns[:_MOST_LISTED])
         ]
     else:

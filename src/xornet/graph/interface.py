@@ -29,6 +29,9 @@ NO_NUMBER = (
     "#value!",
 )
 """And these do among numbers and dates."""
+CLOCK, DAYS = "h:mm:ss", "days"
+TIME_UNITS = {CLOCK: 1, DAYS: 86400}
+"""The units of columns of durations or times of day, and the seconds that their numbers count."""
 Label = bool | int | float | str
 
 
@@ -53,20 +56,41 @@ class Column:
     is_grouped: bool = False
     """Whether its numbers had separators of thousands."""
     date_order: str | None = None
+    """"dmy" or "mdy", which leave 01.03.2020 as 1 March; or "m.d.y", which makes it 3 January."""
     note: str = ""
     """Why it is unused."""
+    unit: str | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """What its numbers were written with, such as "kg", "$" or "%", or one of `TIME_UNITS`."""
+    utc_offset: int | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """In minutes. Dates with a zone are moved to this clock. Without it, they count as written."""
+    seen_range: tuple[float, float] | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """The lowest and highest number or date in training."""
 
     def __post_init__(self) -> None:
         require(
             self.kind in ("number", "category", "date", "target", "unused"),
             f"a column cannot be {self.kind!r}",
         )
-        is_known = self.decimal_mark in (".", ",") and self.date_order in (None, "dmy", "mdy")
-        is_finite = (
-            all(map(math.isfinite, (self.fill or 0, *self.periods)))
-            and min(self.periods, default=1) > 0
+        is_known = self.decimal_mark in (".", ",") and self.date_order in (
+            None,
+            "dmy",
+            "mdy",
+            "m.d.y",
         )
-        require(is_known and is_finite, f"the column {self.name!r} is described wrongly")
+        seen = (0, 0) if self.seen_range is None else self.seen_range
+        is_in_range = (
+            all(map(math.isfinite, (self.fill or 0, *self.periods, *seen)))
+            and min(self.periods, default=1) > 0
+            and len(seen) == 2
+            and seen[0] <= seen[1]
+            and abs(self.utc_offset or 0) < 24 * 60
+        )
+        require(is_known and is_in_range, f"the column {self.name!r} is described wrongly")
+
+    @property
+    def needs_version_2(self) -> bool:
+        added = self.unit, self.utc_offset, self.seen_range
+        return self.date_order == "m.d.y" or any(each is not None for each in added)
 
     @property
     def is_input(self) -> bool:

@@ -43,7 +43,7 @@ class Session:
             file = io.BytesIO(base64.b64decode(content))
         except ValueError:
             raise DataError("The file did not arrive whole.") from None
-        columns = read_columns(file, 8 * MOST_UPLOAD_BYTES)
+        columns, remarks = read_columns(file, 8 * MOST_UPLOAD_BYTES)
         if sum(found.column.kind != "category" for found in columns) < 2 or len(columns) < 3:
             raise DataError(
                 "The file needs two columns of numbers for the axes, and a third to predict."
@@ -53,5 +53,6 @@ class Session:
             "columns": [
                 {"name": c.name, "is_number": c.kind != "category", "values": len(np.unique(v))}
                 for c, v in columns
-            ]
+            ],
+            "remarks": remarks,
         }

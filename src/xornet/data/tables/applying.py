@@ -1,23 +1,30 @@
 """Reading new rows with what a model knows of each column."""
 
-import logging
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from xornet.data.dataset import Hints
 from xornet.data.tables.categories import Lookup
-from xornet.data.tables.dates import Dates
+from xornet.data.tables.dates import Dates, given_order
+from xornet.data.tables.doubts import Doubts
 from xornet.data.tables.encoding import encode
-from xornet.data.tables.layout import name_key
+from xornet.data.tables.layout import find_column, name_key
 from xornet.data.tables.numbers import Numbers, check_range, plain_numbers
-from xornet.data.tables.opening import open_table
-from xornet.data.tables.sheet import Cells, Sheet
-from xornet.errors import DataError
-from xornet.graph.interface import Column, Interface
+from xornet.data.tables.opening import is_in_memory, open_table
+from xornet.data.tables.sheet import Cells, Chunk, Sheet, as_text, without_padding
+from xornet.data.tables.times import Times, is_duration
+from xornet.errors import DataError, DataWarning
+from xornet.graph.interface import TIME_UNITS, Column, Interface
 from xornet.graph.layers import Array
+
+_Item = TypeVar("_Item")
 
 
 class Rows(NamedTuple):
@@ -26,10 +33,32 @@ class Rows(NamedTuple):
     """If asked for, a column a target: numbers or label indices; −1 if unknown, NaN if missing."""
 
 
+class Reading(NamedTuple):
+    """A table's chunks, each with the text of the columns that were asked for."""
+
+    kept_names: list[str]
+    chunks: Iterator[tuple[Rows, list[pa.Array]]]
+
+
 def read_rows(
     data: Any, interface: Interface, inputs: int, hints: Hints, with_target: bool = False
 ) -> Iterator[Rows]:
     """A chunk at a time, so that the file may be larger than memory."""
+    with open_rows(data, interface, inputs, hints, with_target) as reading:
+        for rows, _ in reading.chunks:
+            yield rows
+
+
+@contextmanager
+def open_rows(
+    data: Any,
+    interface: Interface,
+    inputs: int,
+    hints: Hints,
+    with_target: bool = False,
+    keep: Sequence[str] = (),
+) -> Iterator[Reading]:
+    """When it closes, it gives a `DataWarning` for each kind of doubt about the rows."""
     columns, has_names = interface.columns, interface.has_header
     if not columns:
         names = interface.input_names or [str(number + 1) for number in range(inputs)]
@@ -44,42 +73,57 @@ def read_rows(
         for at, column in enumerate(columns)
         if column.is_input or (with_target and column.kind == "target")
     ]
-    with open_table(data, hints, [columns[at].name for at in needed] * has_names) as sheet:
-        places = _places(sheet, columns, needed, has_names)
-        numbers = {
-            place: columns[at]
-            for at, place in zip(needed, places, strict=True)
-            if columns[at].kind == "number"
-        }
-        if all(column.decimal_mark == "." for column in numbers.values()):
-            sheet.plain_numbers.update(numbers)
-        reader = _Reader([columns[at] for at in needed], interface, hints.dates)
-        chunks = (
-            [sheet.cells(chunk, place) for place in places]
-            for chunk in sheet.chunks
-            if len(chunk.lines)
+    used, doubts = [columns[at] for at in needed], Doubts(is_in_memory(data))
+    with (
+        open_table(data, hints, [column.name for column in used] * has_names) as sheet,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        chunks, layout = sheet.chunks, sheet
+        if not sheet.header and sheet.width > len(columns) and (first := next(chunks, None)):
+            chunks, layout = chain([first], chunks), without_padding(sheet, first)[0]
+        places = _places(layout, columns, needed, has_names)
+        kept = [find_column(sheet, name) for name in keep]
+        _prepare(sheet, dict(zip(places, used, strict=True)), kept)
+        reader = _Reader(used, interface, hints.dates, doubts)
+
+        def read(chunk: Chunk) -> tuple[Rows, list[pa.Array]]:
+            rows = reader.read([sheet.cells(chunk, place) for place in places])
+            return rows, [as_text(chunk.columns[place]) for place in kept]
+
+        yield Reading([sheet.names[place] for place in kept], _read_ahead(map(read, chunks), pool))
+    for remark in (*sheet.remarks, *doubts.remarks()):
+        warnings.warn(remark, DataWarning, stacklevel=1)
+
+
+def _read_ahead(items: Iterator[_Item], pool: ThreadPoolExecutor) -> Iterator[_Item]:
+    """The next item is made while the caller works on this one."""
+    item = next(items, None)
+    while item is not None:
+        ahead = pool.submit(next, items, None)
+        yield item
+        item = ahead.result()
+
+
+def _prepare(sheet: Sheet, columns: dict[int, Column], kept: list[int]) -> None:
+    """Tell the sheet what the model knows of the columns at these places."""
+    numbers = {place: column for place, column in columns.items() if column.kind == "number"}
+    if all(column.decimal_mark == "." for column in numbers.values()):
+        sheet.plain_numbers.update(
+            place for place, column in numbers.items() if not column.unit and place not in kept
         )
-        results = map(reader.read, chunks)
-        # The next chunk is read while the caller works on this one.
-        with ThreadPoolExecutor(1) as pool:
-            ahead = pool.submit(next, results, None) if (rows := next(results, None)) else None
-            while rows and ahead:
-                yield rows
-                rows = ahead.result()
-                ahead = pool.submit(next, results, None)
-        reader.report()
+    sheet.categories.update({place: column.categories for place, column in columns.items()})
 
 
 def _places(
     sheet: Sheet, columns: Sequence[Column], needed: list[int], has_names: bool
 ) -> list[int]:
     # A data frame that was given no names numbers its columns.
-    is_numbered = sheet.header == list(map(str, range(sheet.width)))
+    width = sheet.width - sheet.index_width
+    is_numbered = sheet.names[:width] == list(map(str, range(width)))
     is_nameless = is_numbered and not any(column.name.isdecimal() for column in columns)
     if sheet.header and has_names and not is_nameless:
         return [_by_name(sheet, columns, at) for at in needed]
     target = next(at for at, column in enumerate(columns) if column.kind == "target")
-    width = sheet.width
     for layout in (
         list(range(len(columns))),
         [at for at, column in enumerate(columns) if column.kind != "target"],
@@ -119,9 +163,11 @@ def _by_name(sheet: Sheet, columns: Sequence[Column], at: int) -> int:
 class _Reader:
     """Keeps to the training file's spellings, unless this file proves that it has others."""
 
-    def __init__(self, columns: list[Column], interface: Interface, dates: str | None) -> None:
-        self._columns = columns
-        self._orders = [dates or column.date_order for column in columns]
+    def __init__(
+        self, columns: list[Column], interface: Interface, dates: str | None, doubts: Doubts
+    ) -> None:
+        self._columns, self._doubts = columns, doubts
+        self._orders = [given_order(dates) or column.date_order for column in columns]
         self._mark: str | None = None
         self._lookups = {
             at: Lookup(column.categories)
@@ -132,13 +178,12 @@ class _Reader:
             if column.kind == "target" and interface.labels:
                 self._lookups[at] = Lookup([*map(str, interface.labels), ""])
         self._label_count = len(interface.labels)
-        self._unseen: dict[str, str] = {}
 
     def read(self, cells: list[Cells]) -> Rows:
         numeric = [
             at
             for at, column in enumerate(self._columns)
-            if column.kind != "date" and at not in self._lookups
+            if column.kind != "date" and column.unit not in TIME_UNITS and at not in self._lookups
         ]
         values = dict(
             zip(
@@ -150,17 +195,21 @@ class _Reader:
         inputs, targets = [], []
         for at, column in enumerate(self._columns):
             if column.kind == "date":
-                values[at], self._orders[at] = Dates(cells[at]).read(self._orders[at])
+                dates = Dates(cells[at])
+                values[at], self._orders[at] = dates.read(self._orders[at], column.utc_offset)
+                self._doubts.check_zones(column, dates.lacks_zone)
             elif at in self._lookups:
                 values[at] = self._lookups[at].codes(cells[at])
+            elif column.unit in TIME_UNITS:
+                values[at] = Times(cells[at], column.unit).read(column.unit)
             if column.kind == "target":
                 is_missing = (values[at] == self._label_count) & (at in self._lookups)
                 targets.append(np.where(is_missing, np.nan, values[at]))
                 continue
-            if at in self._lookups and (is_unseen := values[at] < 0).any():
-                self._unseen.setdefault(
-                    column.name, str(cells[at].values[is_unseen.argmax()].as_py())
-                )
+            if at in self._lookups:
+                self._doubts.check_categories(column, cells[at], values[at], self._lookups[at])
+            else:
+                self._doubts.check_range(column, cells[at], values[at])
             if column.kind == "number" and column.fill is None and np.isnan(values[at]).any():
                 raise cells[at].error(
                     np.isnan(values[at]).argmax(), "is missing, and this model needs every value"
@@ -169,13 +218,21 @@ class _Reader:
         return Rows(encode(inputs), np.column_stack(targets) if targets else None)
 
     def _numbers(self, pairs: list[tuple[Column, Cells]]) -> list[Array]:
+        for column, cells in pairs:
+            # A model without a range is of format 1, and learned durations as counts of their ticks.
+            if is_duration(cells) and column.seen_range:
+                raise cells.error(0, "is a duration, where the model learned from numbers")
         plain = [
             plain_numbers(cells)
             if cells.is_typed or (self._mark or column.decimal_mark) == "."
             else None
             for column, cells in pairs
         ]
-        written = {at: Numbers(pairs[at][1]) for at, values in enumerate(plain) if values is None}
+        written = {
+            at: Numbers(cells, with_suffixes=bool(column.unit))
+            for at, (column, cells) in enumerate(pairs)
+            if plain[at] is None
+        }
         proofs = {
             numbers.proven_mark
             for at, numbers in written.items()
@@ -192,6 +249,9 @@ class _Reader:
         ]
 
     def _written(self, column: Column, cells: Cells, numbers: Numbers) -> Array:
+        if column.unit:
+            numbers.units.require(column.unit)
+        self._doubts.check_percents(column, cells)
         if mark := numbers.proven_mark or self._mark:
             return numbers.read(mark)
         values = numbers.read(column.decimal_mark)
@@ -211,12 +271,3 @@ class _Reader:
                 )
             return readings[0]
         return values
-
-    def report(self) -> None:
-        if self._unseen:
-            listed = ", ".join(
-                f"{value!r} in {name!r}" for name, value in list(self._unseen.items())[:5]
-            )
-            logging.getLogger("xornet").info(
-                "Categories that the model has not learned count as none: %s.", listed
-            )

@@ -1,10 +1,11 @@
 """Which spellings mean the same category."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from xornet.data.spelling import loose
+from xornet.data.spelling import loose, loose_codes
 from xornet.data.tables.sheet import Cells
 from xornet.graph.layers import Array
 
@@ -34,12 +35,18 @@ def find_categories(cells: Cells) -> tuple[list[str], Array]:
 
 
 class Lookup:
+    """A model's categories, by their exact spelling and, once a cell needs that, by a loose one."""
+
     def __init__(self, categories: Sequence[str]) -> None:
-        self._exact = {text: code for code, text in enumerate(categories)}
-        self._loose = {loose(text): code for code, text in reversed(list(enumerate(categories)))}
+        self._categories = categories
+        self.exact = {text: code for code, text in enumerate(categories)}
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        return loose_codes(self._categories)
 
     def _code(self, text: str) -> int:
-        return self._exact[text] if text in self._exact else self._loose.get(loose(text), -1)
+        return self.exact[text] if text in self.exact else self._loose.get(loose(text), -1)
 
     def codes(self, cells: Cells) -> Array:
         """−1 for a category that is not known."""

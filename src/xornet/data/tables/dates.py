@@ -1,4 +1,4 @@
-"""Dates and times as people write them, as days since 1970 on the clock as written."""
+"""Dates and times as people write them, as days since 1970."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,15 +7,21 @@ import pyarrow.compute as pc
 from xornet.data.tables.sheet import Cells, flags, lacks_value
 from xornet.graph.layers import Array
 
-ORDERS = ("dmy", "mdy")
+ORDERS = ("dmy", "mdy", "m.d.y")
+"""Dates with dots have the day first nearly everywhere, so only the last order changes them."""
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _PATTERN = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<gap>[-/., ]+)(?P<b>\d{1,2}|[a-z]{3,9})"
     r"(?:st|nd|rd|th)?[-/., ]+(?P<c>\d{1,4})"
     r"(?:[t, ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?$"
+    r" ?(?P<zone>z|utc|gmt|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?)?)?$"
 )
+
+
+def given_order(dates: str | None) -> str | None:
+    """The order that a user means, who says that the month is first: with dots too."""
+    return "m.d.y" if dates == "mdy" else dates
 
 
 class Dates:
@@ -43,39 +49,77 @@ class Dates:
         )
         half = flags(pc.equal(parts["half"], "pm")) * 12.0
         hour = np.where(flags(pc.not_equal(parts["half"], "")), hour % 12 + half, hour)
-        time = (
-            np.nan_to_num(hour) / 24 + np.nan_to_num(minute) / 1440 + np.nan_to_num(second) / 86400
-        )
-        self._days = {}
-        for order in ORDERS:
-            is_day_first = ~names_a & (names_b | is_dotted | (order == "dmy"))
+        self._minutes = np.nan_to_num(hour) * 60 + np.nan_to_num(minute)
+        self._seconds = np.nan_to_num(second)
+        zones = pc.dictionary_encode(parts["zone"])
+        offsets = np.array([_minutes_ahead(zone) for zone in zones.dictionary.to_pylist()])
+        self._offsets = offsets[zones.indices.to_numpy()]
+
+        def days(is_day_first: Array | bool) -> Array:
+            is_day_first = ~names_a & (names_b | is_day_first)
             month = np.where(is_year_first | is_day_first, b, a)
-            self._days[order] = (
-                _days(year, month, np.select([is_year_first, is_day_first], [c, a], b)) + time
-            )
+            return _days(year, month, np.select([is_year_first, is_day_first], [c, a], b))
+
+        self._days = {"dmy": days(True), "mdy": days(is_dotted)}
+        self._days["m.d.y"] = days(False) if is_dotted.any() else self._days["mdy"]
 
     def _bad(self, order: str) -> Array:
         return (np.isnan(self._days[order]) & ~self._is_missing)[self._indices]
 
+    def differ(self, order: str, other: str) -> Array:
+        """The cells that are other days in the other order."""
+        return ((self._days[order] != self._days[other]) & ~self._is_missing)[self._indices]
+
     @property
     def share(self) -> tuple[int, int]:
         """How many cells are dates, and how many are something else than missing."""
-        bad = int((self._bad("dmy") & self._bad("mdy")).sum())
+        bad = int(np.all([self._bad(order) for order in ORDERS], axis=0).sum())
         return int((~self._is_missing)[self._indices].sum()) - bad, bad
 
-    def read(self, usual: str | None) -> tuple[Array, str | None]:
-        """The days, and the order if it matters. `usual` settles it unless the cells prove it wrong."""
+    @property
+    def usual_offset(self) -> int | None:
+        """The minutes by which the commonest zone is ahead of UTC, if any cell has a zone."""
+        offsets = self._offsets[self._indices]
+        values, counts = np.unique(offsets[~np.isnan(offsets)], return_counts=True)
+        return int(values[counts.argmax()]) if len(values) else None
+
+    @property
+    def lacks_zone(self) -> bool:
+        return bool((np.isnan(self._offsets) & ~self._is_missing).any())
+
+    def read(self, usual: str | None, utc_offset: int | None) -> tuple[Array, str | None]:
+        """The days, and the order if it matters. `usual` settles it unless the cells prove it wrong.
+
+        Times with a zone are moved to the clock of `utc_offset`, if there is one.
+        """
         faults = {order: self._bad(order).sum() for order in ORDERS}
-        differ = (self._days["dmy"] != self._days["mdy"]) & ~self._is_missing
-        order = usual if faults["dmy"] == faults["mdy"] else min(ORDERS, key=faults.__getitem__)
+        best = [order for order in ORDERS if faults[order] == min(faults.values())]
+        order: str | None
+        if usual in best:
+            order = usual
+        elif usual == "m.d.y" and "mdy" in best:
+            order = "mdy"
+        else:
+            order = None if best[:2] == ["dmy", "mdy"] else best[0]
         if faults[order or "dmy"]:
             raise self._cells.error(
                 self._bad(order or "dmy").argmax(), "is not a date like the others"
             )
-        if order is None and differ.any():
+        if order is None and (differ := self.differ("dmy", "mdy")).any():
             problem = "can be read with the day or the month first: give the dates as dmy or mdy"
-            raise self._cells.error(differ[self._indices].argmax(), problem)
-        return self._days[order or "dmy"][self._indices], order
+            raise self._cells.error(differ.argmax(), problem)
+        # Whole minutes add exactly, so midnight stays midnight from any zone.
+        minutes = self._days[order or "dmy"] * 1440 + self._minutes
+        if utc_offset is not None:
+            minutes += np.nan_to_num(utc_offset - self._offsets)
+        return (minutes / 1440 + self._seconds / 86400)[self._indices], order
+
+
+def _minutes_ahead(zone: str) -> float:
+    if not zone.startswith(("+", "-")):
+        return 0.0 if zone else np.nan
+    minutes = 60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0)
+    return -minutes if zone[0] == "-" else minutes
 
 
 def _number(texts: pa.Array) -> Array:

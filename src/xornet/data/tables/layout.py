@@ -1,5 +1,6 @@
 """Where a table's header and data begin, below any titles."""
 
+import difflib
 import re
 import unicodedata
 from collections import Counter
@@ -7,8 +8,8 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from xornet.data.tables.sheet import Row, check_width, is_blank
-from xornet.errors import DataError
+from xornet.data.tables.sheet import Row, Sheet, check_width, is_blank
+from xornet.errors import DataError, SettingError
 from xornet.graph.interface import MISSING
 
 HEAD_ROWS = 300
@@ -27,6 +28,31 @@ class Layout(NamedTuple):
 def name_key(name: str) -> str:
     """Names match whatever their letter case and spacing."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
+
+
+def find_column(sheet: Sheet, wanted: str | int) -> int:
+    """The index of the column that a user gave by its name or, failing that, its number from 1."""
+    names, text = sheet.names, str(wanted).strip()
+    matches = [at for at, name in enumerate(names) if name == text]
+    matches = matches or [at for at, name in enumerate(names) if name_key(name) == name_key(text)]
+    if len(matches) > 1:
+        raise DataError(
+            f"{sheet.source} has {len(matches)} columns named {text!r}: give its number, from 1."
+        )
+    if matches or (text.isdecimal() and 1 <= int(text) <= len(names)):
+        return matches[0] if matches else int(text) - 1
+    if sheet.header is None:
+        raise SettingError(
+            f"{sheet.source} has no header, "
+            f"so give a column as a number from 1 to {len(names)}, not {text!r}."
+        )
+    near = difflib.get_close_matches(text, names, 1)
+    hint = f"Did you mean {near[0]!r}?" if near else f"It has {listed_columns(names)}."
+    raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")
+
+
+def listed_columns(names: Sequence[str]) -> str:
+    return "the columns " + ", ".join(names[:30]) + ", …" * (len(names) > 30)
 
 
 def is_figure(cell: str) -> bool:

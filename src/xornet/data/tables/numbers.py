@@ -1,4 +1,4 @@
-"""Numbers as people write them: either decimal mark, groups of thousands, currencies and percents."""
+"""Numbers as people write them: either decimal mark, groups of thousands, percents and units."""
 
 from functools import cached_property
 
@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xornet.data.tables.sheet import Cells, flags, lacks_value
+from xornet.data.tables.units import Units, split_suffixes
 from xornet.graph.layers import Array
 
 MARKS = (".", ",")
@@ -30,6 +31,8 @@ def _pattern(mark: str) -> str:
 def plain_numbers(cells: Cells) -> Array | None:
     """The quick way, for cells that are typed, or are all written as programs write them."""
     values = cells.values
+    if pa.types.is_duration(values.type):
+        values = values.cast(pa.int64())
     if not cells.is_typed and pc.min(pc.binary_length(values)).as_py() == 0:
         values = pc.if_else(pc.equal(values, ""), None, values)
     try:
@@ -39,18 +42,24 @@ def plain_numbers(cells: Cells) -> Array | None:
 
 
 class Numbers:
-    """A column's cells, read with either decimal mark."""
+    """A column's cells, read with either decimal mark. `with_suffixes` allows "10 kg"."""
 
-    def __init__(self, cells: Cells) -> None:
+    def __init__(self, cells: Cells, with_suffixes: bool = False) -> None:
         self._cells = cells
         self.texts, self._indices = cells.distinct()
         self._is_missing = lacks_value(self.texts)
-        self._tidy = self.texts
+        self._tidy, self._suffixes = self.texts, pa.nulls(len(self.texts), pa.string())
+        if with_suffixes:
+            self._tidy, self._suffixes = split_suffixes(self.texts)
         for pattern, replacement in _TIDYING:
             self._tidy = pc.replace_substring_regex(self._tidy, pattern, replacement)
         self._fits = {
             mark: flags(pc.match_substring_regex(self._tidy, _pattern(mark))) for mark in MARKS
         }
+
+    @cached_property
+    def units(self) -> Units:
+        return Units(self._cells, self.texts, self._indices, self._suffixes)
 
     @cached_property
     def share(self) -> tuple[int, int]:
@@ -61,6 +70,8 @@ class Numbers:
     @cached_property
     def proven_mark(self) -> str | None:
         """The mark that some cell can only be read with. If both are, the commoner."""
+        if self._cells.decimal_mark:
+            return self._cells.decimal_mark
         dots, commas = (self._fits[own] & ~self._fits[other] for own, other in (MARKS, MARKS[::-1]))
         if self._cells.is_typed or not (dots.any() or commas.any()):
             return None
@@ -88,6 +99,6 @@ class Numbers:
 
 
 def check_range(cells: Cells, values: Array) -> Array:
-    if (is_huge := np.abs(values) > 1e30).any():
+    if (is_huge := (values > 1e30) | (values < -1e30)).any():
         raise cells.error(is_huge.argmax(), "is infinite or too large")
     return values

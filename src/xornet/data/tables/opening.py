@@ -1,5 +1,6 @@
 """Opening a table, whatever it is held in."""
 
+import dataclasses
 import io
 import os
 import shutil
@@ -14,6 +15,7 @@ import pyarrow as pa
 from xornet.data.dataset import Hints
 from xornet.data.tables import delimited, typed
 from xornet.data.tables.sheet import Sheet
+from xornet.data.tables.totals import without_totals
 from xornet.errors import DataError
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -22,7 +24,17 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 @contextmanager
 def open_table(data: Any, hints: Hints, names: Collection[str]) -> Iterator[Sheet]:
     """`data` is a path, "-" for standard input, a file's bytes, or a table in memory."""
-    if not isinstance(data, str | os.PathLike | io.BytesIO):
+    with _open_source(data, hints, names) as sheet:
+        yield dataclasses.replace(sheet, chunks=without_totals(sheet))
+
+
+def is_in_memory(data: Any) -> bool:
+    return not isinstance(data, str | os.PathLike | io.BytesIO)
+
+
+@contextmanager
+def _open_source(data: Any, hints: Hints, names: Collection[str]) -> Iterator[Sheet]:
+    if is_in_memory(data):
         yield typed.from_memory(data)
         return
     if isinstance(data, io.BytesIO):

@@ -1,7 +1,7 @@
 """A table that is being read, a chunk of rows at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,12 +20,16 @@ Row = tuple[int, list[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """One column of a chunk: text, or numbers if the source has types."""
+    """One column of a chunk: text or, if the source has types, numbers, booleans or durations."""
 
     source: str
     name: str
     values: pa.Array
     lines: Array
+    is_category: bool = False
+    """The source declares it to be one."""
+    decimal_mark: str | None = None
+    """If the source knows the one that these texts have."""
 
     @property
     def is_typed(self) -> bool:
@@ -33,14 +37,28 @@ class Cells:
 
     def distinct(self) -> tuple[pa.Array, Array]:
         """The different texts, and each cell's index among them."""
-        encoded = pc.dictionary_encode(pc.fill_null(self.values.cast(pa.string()), ""))
-        return pc.utf8_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
+        encoded = pc.dictionary_encode(self.values, null_encoding="encode")
+        return pc.utf8_trim_whitespace(as_text(encoded.dictionary)), encoded.indices.to_numpy()
+
+    def text(self, row: int | np.integer[Any]) -> str:
+        return as_text(self.values.slice(int(row), 1))[0].as_py().strip()[:60]
 
     def error(self, row: int | np.integer[Any], problem: str) -> DataError:
-        value = str(self.values[int(row)].as_py()).strip()[:60]
         return DataError(
-            f"{self.source}, line {self.lines[row]}, column {self.name}: {value!r} {problem}."
+            f"{self.source}, line {self.lines[row]}, column {self.name}: {self.text(row)!r} {problem}."
         )
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """As a CSV file would spell them. A whole number has the same digits whatever its type."""
+    if pa.types.is_duration(values.type):
+        spans = values.cast(pa.duration("us"), safe=False).to_pylist()
+        return pa.array(["" if span is None else str(span) for span in spans], pa.string())
+    texts = values.cast(pa.string())
+    if pa.types.is_floating(values.type):
+        is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+        texts = pc.if_else(is_whole, values.cast(pa.int64(), safe=False).cast(pa.string()), texts)
+    return pc.fill_null(texts, "")
 
 
 def flags(array: pa.Array) -> Array:
@@ -66,6 +84,8 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
+    """An open table: its header, what its source declares of the columns, and its rows to come."""
+
     source: str
     header: list[str] | None
     width: int
@@ -74,6 +94,14 @@ class Sheet:
     """How it was read, in words."""
     plain_numbers: set[int] = field(default_factory=set)
     """Columns that a reader may convert as it parses, which is faster, where all their cells allow."""
+    categorical: Collection[int] = ()
+    decimal_marks: Mapping[int, str] = field(default_factory=dict)
+    index_width: int = 0
+    """How many of the last columns were a data frame's index."""
+    categories: dict[int, Collection[str]] = field(default_factory=dict)
+    """Those that the caller knows in each column. If "Total" is one, it marks no row of totals."""
+    remarks: list[str] = field(default_factory=list)
+    """For the user. They are complete once all the chunks have been read."""
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +109,22 @@ class Sheet:
 
     def cells(self, chunk: Chunk, index: int) -> Cells:
         name = repr(self.header[index]) if self.header and self.header[index] else str(index + 1)
-        return Cells(self.source, name, chunk.columns[index], chunk.lines)
+        declared = index in self.categorical, self.decimal_marks.get(index)
+        return Cells(self.source, name, chunk.columns[index], chunk.lines, *declared)
+
+
+def without_padding(sheet: Sheet, chunk: Chunk) -> tuple[Sheet, Chunk]:
+    """Without the nameless, empty columns that separators at the end of each line make."""
+    width = sheet.width
+    while width > 1:
+        name = sheet.header[width - 1] if sheet.header else ""
+        # This is pandas' name for a column without one.
+        is_named = name not in ("", f"Unnamed: {width - 1}")
+        if is_named or not is_blank(sheet.cells(chunk, width - 1).distinct()[0]):
+            break
+        width -= 1
+    header = sheet.header and sheet.header[:width]
+    return replace(sheet, header=header, width=width), Chunk(chunk.columns[:width], chunk.lines)
 
 
 def check_width(source: str, width: int) -> None:

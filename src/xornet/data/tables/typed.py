@@ -1,5 +1,6 @@
 """Tables whose cells have types: workbooks, Parquet, data frames and rows in memory."""
 
+import datetime
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,28 +12,53 @@ import pyarrow.compute as pc
 
 from xornet.data.dataset import check_bytes
 from xornet.data.tables.layout import HEAD_ROWS, find_layout
-from xornet.data.tables.sheet import Chunk, Sheet, check_width, fitted_rows
+from xornet.data.tables.numbers import Numbers
+from xornet.data.tables.sheet import Cells, Chunk, Sheet, check_width, fitted_rows
 from xornet.errors import DataError
 
 _CHUNK_CELLS = 2**20
 
 
+def _arrow(column: Any) -> Any:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    try:
+        array = pa.array(column, from_pandas=True)
+        is_objects = getattr(column, "dtype", object) == object  # noqa: E721
+        if not (is_objects and pa.types.is_temporal(array.type) and _mixes_times(column)):
+            return array
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        pass
+    return pa.array(map(_text, column), pa.string())
+
+
+def _mixes_times(cells: Iterable[Any]) -> bool:
+    """Arrow gives all cells the first one's type, which would drop their times or make up zones."""
+    kinds = {
+        (isinstance(cell, datetime.datetime), getattr(cell, "tzinfo", None) is None)
+        for cell in cells
+        # NaT alone differs from itself.
+        if isinstance(cell, datetime.date) and cell == cell
+    }
+    return len(kinds) > 1
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, np.timedelta64 | np.datetime64):
+        cell = cell.astype(f"{cell.dtype.kind}8[us]").item()
+    return "" if cell is None else str(cell)
+
+
 def _plain(column: Any) -> pa.Array:
-    """As numbers, booleans or text."""
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
-        try:
-            column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
-            column = pa.array(["" if cell is None else str(cell) for cell in column])
+    """As numbers, booleans, durations or text."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+    if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
+        return column.cast(pa.float64(), safe=False)
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    if is_number or pa.types.is_boolean(kind) or pa.types.is_duration(kind):
         return column
-    if pa.types.is_decimal(kind) or pa.types.is_duration(kind):
-        return (column.cast(pa.int64()) if pa.types.is_duration(kind) else column).cast(
-            pa.float64(), safe=False
-        )
     try:
         return pc.fill_null(column.cast(pa.string()), "")
     except pa.ArrowException:
@@ -44,8 +70,10 @@ def _sheet(
     header: Sequence[Any] | None,
     width: int,
     batches: Iterable[Sequence[Any]],
-    form: str = "",
+    **facts: Any,
 ) -> Sheet:
+    """`batches` hold Arrow's arrays, and `facts` are further fields of the sheet."""
+
     def chunks() -> Any:
         done = 0
         for batch in batches:
@@ -56,7 +84,7 @@ def _sheet(
 
     check_width(source, width)
     return Sheet(
-        source, [str(name).strip() for name in header or ()] or None, width, chunks(), form
+        source, [str(name).strip() for name in header or ()] or None, width, chunks(), **facts
     )
 
 
@@ -65,15 +93,43 @@ def read_parquet(source: str, file: IO[bytes]) -> Sheet:
 
     with _as_damage(source):
         reader = parquet.ParquetFile(file)
-    names = [name for name in reader.schema_arrow.names if not name.startswith("__index_level_")]
+        schema = reader.schema_arrow
+        names = [name for name in schema.names if not name.startswith("__index_level_")]
+        declared, counted = _pandas_notes(source, schema, reader.metadata.num_rows)
+    declared |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
     def batches() -> Iterator[Sequence[Any]]:
+        done = 0
         with _as_damage(source):
             for batch in reader.iter_batches(_CHUNK_CELLS // max(len(names), 1) + 1, columns=names):
                 batch.validate(full=True)
-                yield batch.columns
+                rows = slice(done, done := done + len(batch))
+                yield [*batch.columns, *(pa.array(index[rows]) for index in counted.values())]
 
-    return _sheet(source, names, len(names), batches(), "Parquet")
+    header = [*names, *counted]
+    categorical = {at for at, name in enumerate(names) if name in declared}
+    facts = {"form": "Parquet", "categorical": categorical, "index_width": len(counted)}
+    return _sheet(source, header, len(header), batches(), **facts)
+
+
+def _pandas_notes(source: str, schema: pa.Schema, rows: int) -> tuple[set[str], dict[str, range]]:
+    """What pandas keeps beside the data: which columns are categories, and an index in even steps."""
+    try:
+        notes = schema.pandas_metadata or {}
+        categorical = {
+            column["name"]
+            for column in notes.get("columns", ())
+            if column["pandas_type"] == "categorical"
+        }
+        counted = {
+            str(index["name"]): range(index["start"], index["stop"], index["step"])
+            for index in notes.get("index_columns", ())
+            if isinstance(index, dict) and index["name"] not in (None, *schema.names)
+        }
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{source} is damaged: its notes from pandas cannot be read.") from error
+    # Other tools keep the notes when they filter the rows.
+    return categorical, {name: index for name, index in counted.items() if len(index) == rows}
 
 
 @contextmanager
@@ -97,10 +153,15 @@ def read_workbook(
             )
         file.seek(0)
         book = python_calamine.load_workbook(file)
+        visible = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.visible == python_calamine.SheetVisibleEnum.Visible
+        ]
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False)
             for name in book.sheet_names
-            if wanted in (None, name)
+            if name == wanted or (wanted is None and (name in visible or not visible))
         }
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise DataError(f"{source} is not a readable workbook: {error}.") from error
@@ -114,10 +175,28 @@ def read_workbook(
     ]
     header, width, first_row = find_layout(source, head, names)
     columns, lines = fitted_rows(source, rows[first_row:], width)
-    chunk = Chunk(
-        [_plain([None if cell == "" else cell for cell in column]) for column in columns], lines
-    )
-    return Sheet(source, header, width, iter([chunk]), f"sheet {name!r}")
+    marks = {at: mark for at, column in enumerate(columns) if (mark := _mixed_mark(column))}
+    arrays = [
+        _plain(_arrow([_with_mark(cell, marks.get(at)) for cell in column]))
+        for at, column in enumerate(columns)
+    ]
+    chunks = iter([Chunk(arrays, lines)])
+    return Sheet(source, header, width, chunks, f"sheet {name!r}", decimal_marks=marks)
+
+
+def _mixed_mark(cells: Sequence[Any]) -> str | None:
+    """Where typed fractions stand among texts, the decimal mark in which to write them too."""
+    texts = [cell for cell in cells if isinstance(cell, str) and cell]
+    if not texts or not any(isinstance(cell, float) and cell % 1 for cell in cells):
+        return None
+    written = Cells("", "", pa.array(texts), np.arange(len(texts)))
+    return Numbers(written, with_suffixes=True).proven_mark or "."
+
+
+def _with_mark(cell: Any, mark: str | None) -> Any:
+    if mark and isinstance(cell, float):
+        return str(cell).replace(".", mark)
+    return None if cell == "" else cell
 
 
 def from_memory(data: Any) -> Sheet:
@@ -132,6 +211,7 @@ def from_memory(data: Any) -> Sheet:
             name: [row.get(name) for row in data]
             for name in dict.fromkeys(name for row in data for name in row)
         }
+    index = _named_index(data) if hasattr(data, "iloc") else {}
     if hasattr(data, "items"):
         names, columns = zip(*data.items(), strict=True) if len(data.keys()) else ((), ())
     elif hasattr(data, "__arrow_c_stream__"):
@@ -144,4 +224,16 @@ def from_memory(data: Any) -> Sheet:
                 f"The data must be a path, a data frame or rows, not an array of shape {rows.shape}."
             )
         names, columns = (), tuple(rows.T)
-    return _sheet(source, names, len(columns), [columns])
+    arrays = [_arrow(column) for column in (*columns, *index.values())]
+    categorical = {at for at, array in enumerate(arrays) if pa.types.is_dictionary(array.type)}
+    facts = {"categorical": categorical, "index_width": len(index)}
+    return _sheet(source, [*names, *index], len(arrays), [arrays], **facts)
+
+
+def _named_index(frame: Any) -> dict[Any, Any]:
+    """The levels that are columns in all but name. They come last, as in a Parquet file."""
+    return {
+        name: frame.index.get_level_values(level)
+        for level, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    }

@@ -466,8 +466,9 @@ static inline int32_t xn_find(const char *cell, const char *const *words, int ig
 }
 
 
-/* Digits with a decimal point, whatever the locale. NAN if there is anything else. */
-static inline double xn_read_number(const char *cell) {
+/* Digits with a decimal point, whatever the locale, or else NAN. `text` moves on to what follows. */
+static inline double xn_next_number(const char **text) {
+    const char *cell = *text;
     double value = 0;
     long exponent = 0, digits = 0;
     int is_negative, is_fraction = 0;
@@ -479,7 +480,7 @@ static inline double xn_read_number(const char *cell) {
         else if (*cell != '.' || is_fraction++)
             break;
     }
-    if (*cell == 'e' || *cell == 'E') {
+    if ((*cell == 'e' || *cell == 'E') && cell[1] && strchr("+-0123456789", cell[1])) {
         char *end;
         long power = strtol(cell + 1, &end, 10);
         if (end == cell + 1 || power < -999 || power > 999) return NAN;
@@ -487,7 +488,45 @@ static inline double xn_read_number(const char *cell) {
     }
     while (xn_is_space(*cell)) cell++;
     value = exponent < 0 ? value / pow(10, (double)-exponent) : value * pow(10, (double)exponent);
-    return *cell || !digits || !(value <= 1e30) ? NAN : is_negative ? -value : value;
+    *text = cell;
+    return !digits || !(value <= 1e30) ? NAN : is_negative ? -value : value;
+}
+
+
+static inline double xn_read_number(const char *cell) {
+    const double value = xn_next_number(&cell);
+    return *cell ? NAN : value;
+}
+
+
+/* A number, with or without its unit in one of the spellings in `units`, which ends with NULL. */
+static inline double xn_read_measure(const char *cell, const char *const *units) {
+    double value;
+    while (xn_is_space(*cell)) cell++;
+    for (const char *const *unit = units; *unit; unit++)
+        if (!strncmp(cell, *unit, strlen(*unit))) cell += strlen(*unit);
+    value = xn_next_number(&cell);
+    if (*cell && xn_find(cell, units, 0) < 0) return NAN;
+    return *cell == '%' ? value / 100 : value;
+}
+
+
+/* A time of day or a duration, in units of so many seconds. Days may be a plain number. */
+static inline double xn_read_time(const char *cell, double seconds) {
+    double days = 0, total, first = xn_next_number(&cell), size = 60;
+    if (!*cell) return seconds == 86400 ? first : NAN;
+    if (!strncmp(cell, "day", 3)) {
+        days = first, cell += 3 + strspn(cell + 3, "s, \t\r\n");
+        if (!*cell) return days * 86400 / seconds;
+        first = xn_next_number(&cell);
+    }
+    if (*cell != ':') return NAN;
+    for (total = days * 86400 + fabs(first) * 3600; *cell == ':' && size >= 1; size /= 60) {
+        const double part = (cell++, xn_next_number(&cell));
+        if (!(part >= 0 && part < 60) || (size > 1 && part != floor(part))) return NAN;
+        total += part * size;
+    }
+    return *cell ? NAN : (signbit(first) ? -total : total) / seconds;
 }
 
 
@@ -538,22 +577,58 @@ static inline int xn_loose(const char *cell, char *out) {
 }
 
 
-static inline int32_t xn_category(const char *cell, const char *const *categories) {
-    char wanted[xn_LONGEST + 1], known[xn_LONGEST + 1];
-    int32_t code = xn_find(cell = cell ? cell : "", categories, 0);
-    if (code >= 0 || !xn_loose(cell, wanted)) return code;
-    for (code = 0; categories[code]; code++)
-        if (xn_loose(categories[code], known) && !strcmp(wanted, known)) return code;
+typedef struct {
+    const char *text;
+    int32_t code;
+} xn_spelling;
+
+
+/* The code of a cell without its outer spaces, among spellings in the order of their bytes; or -1. */
+static inline int32_t xn_search(const char *cell, const xn_spelling *spellings, int32_t count) {
+    size_t length;
+    while (xn_is_space(*cell)) cell++;
+    for (length = strlen(cell); length && xn_is_space(cell[length - 1]);) length--;
+    for (int32_t low = 0, high = count; low < high;) {
+        const int32_t middle = low + (high - low) / 2;
+        const int order = strncmp(cell, spellings[middle].text, length);
+        if (!order && !spellings[middle].text[length]) return spellings[middle].code;
+        if (order > 0) low = middle + 1;
+        else high = middle;
+    }
     return -1;
 }
 
 
-/* Days since 1970, from YYYY-MM-DD with an optional time. A zone is ignored. */
-static inline double xn_read_date(const char *cell) {
+/* `spellings` has the categories, and then `others`: the loose spellings that those do not give. */
+static inline int32_t xn_category(const char *cell, const xn_spelling *spellings, int32_t count, int32_t others) {
+    char wanted[xn_LONGEST + 1];
+    int32_t code = xn_search(cell = cell ? cell : "", spellings, count);
+    if (code >= 0 || !xn_loose(cell, wanted)) return code;
+    code = xn_search(wanted, spellings + count, others);
+    return code >= 0 ? code : xn_search(wanted, spellings, count);
+}
+
+
+/* The minutes by which a zone such as Z, +0530 or -05:00 is ahead of UTC. NAN if there is none. */
+static inline double xn_read_zone(const char *zone) {
+    static const int16_t minutes[4] = {600, 60, 10, 1};
+    double ahead = 0;
+    int count = 0;
+    while (xn_is_space(*zone)) zone++;
+    if (!*zone) return NAN;
+    for (const char *at = zone; *at && count < 4; at++)
+        if (*at >= '0' && *at <= '9') ahead += minutes[count++] * (*at - '0');
+    return *zone == '-' ? -ahead : ahead;
+}
+
+
+/* Days since 1970, from YYYY-MM-DD with an optional time. A time with a zone is moved to the clock
+ * that is `utc_offset` minutes ahead of UTC, unless that is NAN. */
+static inline double xn_read_date(const char *cell, double utc_offset) {
     static const char *const gaps[5] = {"-", "-", "T ", ":", ":"};
     static const int8_t lengths[12] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
     long part[6] = {0}, days, year;
-    double fraction = 0, unit = 0.1;
+    double fraction = 0, unit = 0.1, shift, minutes;
     int is_leap, count = 0;
     while (xn_is_space(*cell)) cell++;
     while (*cell >= '0' && *cell <= '9') {
@@ -569,7 +644,9 @@ static inline double xn_read_date(const char *cell) {
     year = part[0] - 1;
     days = 365 * year + year / 4 - year / 100 + year / 400 - 719163 + part[2] + (is_leap && part[1] > 2);
     for (long month = 1; month < part[1]; month++) days += lengths[month - 1];
-    return (double)days + (double)part[3] / 24 + (double)part[4] / 1440 + ((double)part[5] + fraction) / 86400;
+    shift = utc_offset - xn_read_zone(cell);
+    minutes = (double)days * 1440 + (double)(part[3] * 60 + part[4]) + (shift == shift ? shift : 0);
+    return minutes / 1440 + ((double)part[5] + fraction) / 86400;
 }
 
 

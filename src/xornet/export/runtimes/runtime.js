@@ -351,12 +351,37 @@ function encode_numbers(row) {
 }
 
 
-/** Days since 1970. A zone is ignored. */
-function read_date(cell) {
-  const parts = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?)?(?:Z|[-+][\d:]+)?$/.exec(cell) ?? [];
-  const [, date, hour = 0, minute = 0, second = 0] = parts, day = new Date(date);
+/** A number, with or without its unit in one of these spellings. */
+function read_measure(cell, units) {
+  const unit = units.find((unit) => cell.endsWith(unit) || cell.startsWith(unit)) ?? "";
+  return read_number(cell.replace(unit, "").trim()) / (unit === "%" ? 100 : 1);
+}
+
+
+/** A time of day or a duration, in units of so many seconds. Days may be a plain number. */
+function read_time(cell, seconds) {
+  const parts = /^(?:(-?\d+(?:\.\d+)?) ?days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?$/.exec(cell);
+  if (!parts && seconds === 86400) return read_number(cell);
+  if (!parts) throw new RangeError(`"${cell}" is not a time as H:MM:SS`);
+  const [, days = 0, sign, hour = 0, minute = 0, second = 0] = parts;
+  return ((sign === "-" ? -1 : 1) * (days * 86400 + hour * 3600 + minute * 60 + Number(second))) / seconds;
+}
+
+
+/** Days since 1970. A time with a zone is moved to the clock of `utc_offset`, if there is one. */
+function read_date(cell, utc_offset) {
+  const parts = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?)?(Z|([-+])(\d\d):?(\d\d)?)?$/.exec(cell) ?? [];
+  const [, date, hour = 0, minute = 0, second = 0, zone, sign, zone_hour = 0, zone_minute = 0] = parts, day = new Date(date);
   if (!day.toJSON()?.startsWith(date)) throw new RangeError(`"${cell}" is not an ISO 8601 date`);
-  return day / 864e5 + hour / 24 + minute / 1440 + second / 86400;
+  const ahead = (sign === "-" ? -1 : 1) * (zone_hour * 60 + Number(zone_minute));
+  const shift = zone && utc_offset !== null ? utc_offset - ahead : 0;
+  return (day / 6e4 + hour * 60 + Number(minute) + shift) / 1440 + second / 86400;
+}
+
+
+function read_value(cell, column) {
+  if (column.kind === "date") return read_date(cell, column.utc_offset);
+  return column.seconds ? read_time(cell, column.seconds) : read_measure(cell, column.units);
 }
 
 
@@ -368,9 +393,12 @@ function loose(cell) {
 }
 
 
-function read_category(cell, categories) {
-  const wanted = loose(cell);
-  return categories.includes(cell) ? categories.indexOf(cell) : categories.findIndex((text) => loose(text) === wanted);
+/** Its two maps are made when they are first needed. */
+function read_category(cell, column) {
+  column.codes ??= new Map(column.categories.map((text, code) => [text, code]));
+  if (column.codes.has(cell)) return column.codes.get(cell);
+  column.loose_codes ??= new Map(column.categories.map((text, code) => [loose(text), code]).reverse());
+  return column.loose_codes.get(loose(cell)) ?? -1;
 }
 
 
@@ -383,9 +411,9 @@ function encode_cells(row) {
   return COLUMNS.flatMap((column, at) => {
     const cell = String(cells[at]?.toJSON?.() ?? cells[at] ?? "").trim();
     if (column.kind === "unused") return [];
-    if (column.kind === "category") return [read_category(cell, column.categories)];
+    if (column.kind === "category") return [read_category(cell, column)];
     const is_missing = NO_NUMBER.includes(cell.toLowerCase());
-    const value = is_missing && column.fill !== null ? column.fill : (column.kind === "date" ? read_date : read_number)(cell);
+    const value = is_missing && column.fill !== null ? column.fill : read_value(cell, column);
     const phases = column.periods.map((period) => (value % period) + (value % period < 0 ? period : 0));
     return [value, ...phases, ...(column.flags_missing ? [Number(is_missing)] : [])];
   });

@@ -335,16 +335,42 @@ def encode_numbers(row):
     return [read_number(cell) for cell in cells]
 
 
-def read_date(cell):
-    """Days since 1970. A zone is ignored."""
-    moment = datetime.datetime.fromisoformat(cell.removesuffix("Z")).replace(tzinfo=None)
-    days = (moment.date() - datetime.date(1970, 1, 1)).days
-    return (
-        days
-        + moment.hour / 24
-        + moment.minute / 1440
-        + (moment.second + moment.microsecond / 1e6) / 86400
+def read_measure(cell, units):
+    """A number, with or without its unit in one of these spellings."""
+    unit = next((unit for unit in units if cell.endswith(unit) or cell.startswith(unit)), "")
+    return read_number(cell.removesuffix(unit).removeprefix(unit)) / (100 if unit == "%" else 1)
+
+
+def read_time(cell, seconds):
+    """A time of day or a duration, in units of so many seconds. Days may be a plain number."""
+    parts = re.fullmatch(
+        r"(?:(-?\d+(?:\.\d+)?) ?days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?",
+        cell,
     )
+    if not parts and seconds == 86400:
+        return read_number(cell)
+    if not parts:
+        raise ValueError(f"{cell!r} is not a time as H:MM:SS")
+    days, hour, minute, second = (float(parts[at] or 0) for at in (1, 3, 4, 5))
+    total = days * 86400 + hour * 3600 + minute * 60 + second
+    return (-total if parts[2] == "-" else total) / seconds
+
+
+def read_date(cell, utc_offset):
+    """Days since 1970. A time with a zone is moved to the clock of `utc_offset`, if there is one."""
+    moment = datetime.datetime.fromisoformat(cell.replace("Z", "+00:00"))
+    if moment.tzinfo and utc_offset is not None:
+        moment = moment.astimezone(datetime.timezone(datetime.timedelta(minutes=utc_offset)))
+    since = moment.replace(tzinfo=None) - datetime.datetime(1970, 1, 1)
+    return since / datetime.timedelta(days=1)
+
+
+def read_value(cell, column):
+    if column["kind"] == "date":
+        return read_date(cell, column["utc_offset"])
+    if column["seconds"]:
+        return read_time(cell, column["seconds"])
+    return read_measure(cell, column["units"])
 
 
 def loose(text):
@@ -355,11 +381,15 @@ def loose(text):
     return str(int(number[1])) if number else "" if text in MISSING else text
 
 
-def read_category(cell, categories):
-    if cell in categories:
-        return categories.index(cell)
-    wanted = loose(cell)
-    return next((code for code, text in enumerate(categories) if loose(text) == wanted), -1)
+def read_category(cell, column):
+    """Its two dicts are made at the first call."""
+    if "codes" not in column:
+        pairs = list(enumerate(column["categories"]))
+        column["loose_codes"] = {loose(text): code for code, text in reversed(pairs)}
+        column["codes"] = {text: code for code, text in pairs}
+    if cell in column["codes"]:
+        return column["codes"][cell]
+    return column["loose_codes"].get(loose(cell), -1)
 
 
 def encode_cells(row):
@@ -372,11 +402,11 @@ def encode_cells(row):
     for column, cell in zip(COLUMNS, row):
         cell = "" if cell is None else str(cell).strip()
         if column["kind"] == "category":
-            inputs.append(read_category(cell, column["categories"]))
+            inputs.append(read_category(cell, column))
         elif column["kind"] != "unused":
             is_missing = cell.lower() in NO_NUMBER
-            read = read_date if column["kind"] == "date" else read_number
-            value = column["fill"] if is_missing and column["fill"] is not None else read(cell)
+            is_filled = is_missing and column["fill"] is not None
+            value = column["fill"] if is_filled else read_value(cell, column)
             inputs += [value, *(value % period for period in column["periods"])]
             inputs += [is_missing] * column["flags_missing"]
     return inputs

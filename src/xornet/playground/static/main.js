@@ -13,7 +13,7 @@ const KEEP_WEIGHTS = [...ONLY_SHOWN, "optimizer", "rate", "batch", "penalty", "s
 
 const state = fromUrl();
 let scene, frame, history = [], error = "", isPlaying = false, playCount = 0;
-let explainedRow = null, penClass = 0, cursor = null;
+let explainedRow = null, penClass = 0, cursor = null, fileRemarks = [];
 
 const diagram = new Diagram(
   (layer, change) => apply({ hidden: state.hidden.map((size, at) => size + (at === layer) * change) }),
@@ -29,7 +29,7 @@ function showMessage() {
   const lesson = Object.hasOwn(LESSONS, state.lesson) ? LESSONS[state.lesson].text : "Press Play. Blue is positive and orange negative; each square shows what its neuron gives across the plane.";
   if (error) say("error", error);
   else if (frame.diagnosis) say("diagnosis", frame.diagnosis);
-  else say("lesson", scene.note || lesson);
+  else say("lesson", scene.note ? [scene.note, ...fileRemarks].join(" ") : lesson);
 }
 
 async function attempt(action) {
@@ -138,7 +138,8 @@ async function explain(fields = {}) {
 
 async function load(file) {
   if (file.size > MOST_FILE_BYTES) throw new Error(`${file.name} is over 5 MiB. For a file that large, use xornet train.`);
-  const { columns } = await ask("upload", { content: await base64Of(file) });
+  const { columns, remarks } = await ask("upload", { content: await base64Of(file) });
+  fileRemarks = remarks;
   await apply({ data: "file", columns: offerColumns(columns), split: 80, hidden: state.hidden.join() === "2" ? [6] : state.hidden });
 }
 
