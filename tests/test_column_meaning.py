@@ -66,7 +66,7 @@ def measure(form, unit, *others):
 
 CASES = {
     "kilograms": measure("{} kg", "kg", "{}KG", "{}\N{NO-BREAK SPACE}kgs"),
-    "degrees": measure("{}°C", "°C"),
+    "degrees": measure("{}°C", "°C", "{} ℃"),
     "area": measure("{} m2", "m2", "{} m²"),
     "volts": measure("{:.3e}eV", "eV"),
     "dollars": measure("${}", "$", "{} USD"),
@@ -251,6 +251,7 @@ def test_an_export_finds_each_of_many_categories(runner, tmp_path):
         [f"{7000 + n}{chr(65 + n % 26)}HV" for n in N],
         [f"{n + 1}{'ABCDEF'[n % 6]}" for n in N],
         [f"{n + 1}{['st', 'nd', 'rd', 'th'][min(n % 10, 3)]}" for n in N],
+        [f"{n:03}B" for n in N],
         ["6 months", "1 year", "2 years"] * 16,
         ["2WD", "4WD"] * 24 + ["AWD"],
         ["16:9", "4:3"] * 24,

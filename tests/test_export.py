@@ -198,6 +198,7 @@ def assert_close(found, expected):
     "runner", [in_c, in_python, in_node, in_onnxruntime], ids=lambda runner: runner.__name__
 )
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
 def test_an_export_gives_the_engines_answers(case, runner, tmp_path):
     model, rows = CASES[case]()
     printed, outputs = runner(model, rows, tmp_path)
@@ -379,6 +380,7 @@ def category_model():
 
 
 @pytest.mark.parametrize("runner", [None, in_c, in_python, in_node, in_onnxruntime])
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
 def test_a_cell_means_the_same_category_in_every_language(runner, tmp_path):
     model = category_model()
     categories = model.interface.columns[0].categories

@@ -30,6 +30,7 @@ class Dates:
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
         texts, self._indices = cells.distinct()
+        self._counts = np.bincount(self._indices, minlength=len(texts))
         self._is_missing = lacks_value(texts)
         found = pc.extract_regex(pc.utf8_lower(texts), _PATTERN)
         parts = {
@@ -64,17 +65,17 @@ class Dates:
         self._days["m.d.y"] = days(False) if is_dotted.any() else self._days["mdy"]
 
     def _bad(self, order: str) -> Array:
-        return (np.isnan(self._days[order]) & ~self._is_missing)[self._indices]
+        return np.isnan(self._days[order]) & ~self._is_missing
 
     def differ(self, order: str, other: str) -> Array:
-        """The cells that are other days in the other order."""
-        return ((self._days[order] != self._days[other]) & ~self._is_missing)[self._indices]
+        """The texts that are other days in the other order."""
+        return (self._days[order] != self._days[other]) & ~self._is_missing
 
     @property
     def share(self) -> tuple[int, int]:
         """How many cells are dates, and how many are something else than missing."""
-        bad = int(np.all([self._bad(order) for order in ORDERS], axis=0).sum())
-        return int((~self._is_missing)[self._indices].sum()) - bad, bad
+        bad = int(self._counts[np.all([self._bad(order) for order in ORDERS], axis=0)].sum())
+        return int(self._counts[~self._is_missing].sum()) - bad, bad
 
     @property
     def usual_offset(self) -> int | None:
@@ -92,7 +93,7 @@ class Dates:
 
         Times with a zone are moved to the clock of `utc_offset`, if there is one.
         """
-        faults = {order: self._bad(order).sum() for order in ORDERS}
+        faults = {order: self._counts[self._bad(order)].sum() for order in ORDERS}
         best = [order for order in ORDERS if faults[order] == min(faults.values())]
         order: str | None
         if usual in best:
@@ -103,11 +104,11 @@ class Dates:
             order = None if best[:2] == ["dmy", "mdy"] else best[0]
         if faults[order or "dmy"]:
             raise self._cells.error(
-                self._bad(order or "dmy").argmax(), "is not a date like the others"
+                self._bad(order or "dmy")[self._indices].argmax(), "is not a date like the others"
             )
         if order is None and (differ := self.differ("dmy", "mdy")).any():
             problem = "can be read with the day or the month first: give the dates as dmy or mdy"
-            raise self._cells.error(differ.argmax(), problem)
+            raise self._cells.error(differ[self._indices].argmax(), problem)
         # Whole minutes add exactly, so midnight stays midnight from any zone.
         minutes = self._days[order or "dmy"] * 1440 + self._minutes
         if utc_offset is not None:
@@ -123,9 +124,13 @@ def _minutes_ahead(zone: str) -> float:
 
 
 def _number(texts: pa.Array) -> Array:
+    """Figures or a month's name. Each part of a date has few spellings, so each is read once."""
+    encoded = pc.dictionary_encode(texts)
+    texts = encoded.dictionary
     months = pc.index_in(pc.utf8_slice_codeunits(texts, 0, 3), pa.array(_MONTHS)).cast(pa.float64())
     figures = pc.if_else(pc.match_substring_regex(texts, r"^\d"), texts, None).cast(pa.float64())
-    return pc.coalesce(figures, pc.add(months, 1)).to_numpy(zero_copy_only=False)
+    numbers = pc.coalesce(figures, pc.add(months, 1)).take(encoded.indices)
+    return numbers.to_numpy(zero_copy_only=False)
 
 
 def _days(year: Array, month: Array, day: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from xornet.data.tables.categories import Lookup
+from xornet.data.tables.numbers import first_outside
 from xornet.data.tables.sheet import Cells
 from xornet.graph.interface import CLOCK, Column
 from xornet.graph.layers import Array
@@ -51,11 +52,11 @@ class Doubts:
             return
         low, high = column.seen_range
         margin = _MARGIN * (high - low)
-        if (is_outside := (values < low - margin) | (values > high + margin)).any():
+        if (row := first_outside(values, low - margin, high + margin)) is not None:
             seen = f"{_shown(column, low)} to {_shown(column, high)}"
-            cell = cells.text(is_outside.argmax())
+            cell = cells.text(row)
             if column.unit == "%" and not cell.endswith("%"):
-                seen += f", and {cell} without a % sign is {_shown(column, values[is_outside][0])}"
+                seen += f", and {cell} without a % sign is {_shown(column, values[row])}"
             self._outside[column.name] = f"{cell} in {column.name!r} (it saw {seen})"
 
     def check_percents(self, column: Column, cells: Cells) -> None:

@@ -98,7 +98,14 @@ class Numbers:
         return (values.to_numpy(zero_copy_only=False) / percents)[self._indices]
 
 
+def first_outside(values: Array, low: float, high: float) -> int | None:
+    """A missing value is not outside."""
+    if np.fmin.reduce(values, initial=low) < low or np.fmax.reduce(values, initial=high) > high:
+        return int(((values < low) | (values > high)).argmax())
+    return None
+
+
 def check_range(cells: Cells, values: Array) -> Array:
-    if (is_huge := (values > 1e30) | (values < -1e30)).any():
-        raise cells.error(is_huge.argmax(), "is infinite or too large")
+    if (row := first_outside(values, -1e30, 1e30)) is not None:
+        raise cells.error(row, "is infinite or too large")
     return values

@@ -12,10 +12,11 @@ from xornet.graph.layers import Array
 
 _SUFFIXED = (
     r"^(?P<number>[^\pL]*\d(?:[eE][-+]?\d+)?)[\s\x{a0}\x{202f}\x{2009}]*"
-    r"(?P<unit>[\pL°/][\pL°²³/·. ]{0,14}|[\pL/]{0,6}m[23])$"
+    r"(?P<unit>[\pL°℃℉/][\pL°²³/·. ]{0,14}|[\pL/]{0,6}m[23])$"
 )
 _SIGN = r"(?P<unit>[$€£¥₹%]|USD|EUR|GBP|CHF)"
 _MOST_MIXED = 6
+_PADDED_CODE = re.compile(r"0\d+[A-Z]+")
 _CODE_ENDING = re.compile(r"\d([A-Z]|st|nd|rd|th)$")
 
 
@@ -50,10 +51,12 @@ class Units:
 
     @property
     def are_codes(self) -> bool:
-        """Whether the letters tell things apart, as in the seat 12A, 3rd, or 12 Oak Road."""
+        """Whether the letters tell things apart, as in the seat 12A, 007B, 3rd, or 12 Oak Road."""
         if len(self.names) > _MOST_MIXED:
             return True
         texts = [text for text in self._texts[:1000].to_pylist() if text[-1:].isalpha()]
+        if any(_PADDED_CODE.fullmatch(text) for text in texts):
+            return True
         endings = sum(bool(_CODE_ENDING.search(text)) and "." not in text for text in texts)
         return len(self.names) > 1 and endings > len(texts) / 2
 
