@@ -70,7 +70,7 @@ def predict(
 @click.command("eval")
 @click.argument("model_file", metavar="MODEL")
 @click.argument("data")
-@click.option("--json", "as_json", is_flag=True, help="Keys: rows, and accuracy or rmse and r2.")
+@click.option("--json", "as_json", is_flag=True, help="Every figure, for a program to read.")
 @task_option
 @pixels_option
 @table_options
@@ -90,9 +90,11 @@ def evaluate(
     """
     from xornet.data.dataset import Hints
     from xornet.data.sources import is_table
-    from xornet.evaluation import describe, score, score_table
+    from xornet.evaluation import score, score_table
+    from xornet.evaluation.report import details, headline
 
     model = open_model(model_file, threads, task)
+    is_rule = False
     if is_table(data):
         scores = score_table(model, data, Hints(**hints))
     else:
@@ -100,7 +102,14 @@ def evaluate(
         if not task and model.interface.is_task_guessed(model.graph):
             model = _fitted_to_targets(model, dataset.targets)
         scores = score(model, x, dataset.targets, dataset.cares)
-    click.echo(json.dumps(scores) if as_json else f"{describe(scores)} on {scores['rows']:,} rows")
+        is_rule = dataset.is_truth_table
+    if as_json:
+        click.echo(json.dumps(scores))
+        return
+    click.echo(f"{headline(scores)} on {scores['rows']:,} rows")
+    # All that matters of a truth table is whether every row is right.
+    for line in [] if is_rule else details(scores):
+        click.echo(line)
 
 
 def _fitted_to_targets(model: Model, y: Array) -> Model:

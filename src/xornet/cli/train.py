@@ -29,7 +29,9 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.command()
 @click.argument("data")
 @click.option(
-    "--target", metavar="COL", help="For a table: the column to predict, by name or number from 1."
+    "--target",
+    metavar="COL,COL",
+    help="For a table: the column or columns to predict, by name or number from 1.",
 )
 @click.option(
     "--ignore",
@@ -38,6 +40,19 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
     metavar="COL,COL",
     help="For a table: columns to leave out.",
 )
+@click.option(
+    "--categories",
+    callback=_names,
+    multiple=True,
+    metavar="COL,COL",
+    help="For a table: columns to read as categories.",
+)
+@click.option("--weight", metavar="COL", help="For a table: how much each row counts.")
+@click.option(
+    "--group", metavar="COL", help="For a table: hold out whole groups, such as patients."
+)
+@click.option("--time", metavar="COL", help="For a table: hold out the latest rows.")
+@click.option("--test", metavar="FILE", help="For a table: score the model on this one.")
 @sizes_option
 @click.option(
     "--arch",
@@ -89,8 +104,9 @@ def train(data: str, output: Path | None, **options: Any) -> None:
     check_model_name(target)
     if is_leader:
         check_writable(output or _free_name(target))
-    if output and output.exists() and os.path.exists(data) and output.samefile(data):
-        raise click.UsageError(f"Saving to {output} would overwrite the data.")
+    for source in filter(None, [data, options["test"]]):
+        if output and output.exists() and os.path.exists(source) and output.samefile(source):
+            raise click.UsageError(f"Saving to {output} would overwrite the data.")
 
     from xornet import workflow
     from xornet.workflow.job import Options

@@ -1,14 +1,24 @@
 """What task a column of targets sets."""
 
+import itertools
+from collections.abc import Iterable
+
 import numpy as np
 
 from xornet.data.arrays import as_numbers, check_finite
+from xornet.data.variation import as_signals, variation
 from xornet.errors import DataError
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 
 MOST_CLASSES = 100_000
 _FEW_VALUES = 12
+_MOST_ABRUPT = 0.25
+"""Of the inputs' differences between a count's values. Between classes, nearly all are abrupt."""
+_MOST_INPUTS = 256
+
+Inputs = Iterable[tuple[Array, bool]]
+"""Columns beside the targets, each with whether it holds categories."""
 
 
 def plain_targets(y: Array) -> Array:
@@ -23,15 +33,16 @@ def is_one_hot(y: Array) -> bool:
     return y.ndim == 2 and bool(((y == 0) | (y == 1)).all() and (y.sum(axis=1) == 1).all())
 
 
-def encode_targets(y: Array, task: str | None) -> tuple[Interface, Array]:
+def encode_targets(y: Array, task: str | None, inputs: Inputs = ()) -> tuple[Interface, Array]:
     """The task with its labels, and the targets as class numbers, 0/1 columns or values."""
     plain = plain_targets(y)
     y = y if task in ("logic", "regression") and y.ndim == 2 else plain
     values = np.unique(y)
     is_bits = y.dtype.kind != "U" and any(np.isin(values, pair).all() for pair in ((0, 1), (-1, 1)))
-    task = task or (
-        "logic" if y.ndim == 2 and is_bits else "classification" if are_classes(y) else "regression"
-    )
+    if task is None and y.ndim == 2 and is_bits:
+        task = "logic"
+    elif task is None:
+        task = "classification" if are_classes(y, inputs) else "regression"
     if task == "regression":
         return Interface(), as_numbers(y, "For regression, y")
     if task == "logic":
@@ -52,8 +63,8 @@ def _are_whole(values: Array) -> bool:
     return bool(((values == np.round(values)) & (np.abs(values) < 2.0**53)).all())
 
 
-def are_classes(y: Array) -> bool:
-    """Text, two values, a few whole numbers, or many that count up and are about equally common."""
+def are_classes(y: Array, inputs: Inputs = ()) -> bool:
+    """Text, two values, a few whole numbers, or many that number classes of about equal size."""
     if y.dtype.kind in "Ub":
         return True
     values, counts = np.unique(y, return_counts=True)
@@ -61,8 +72,26 @@ def are_classes(y: Array) -> bool:
         return len(y) >= 4
     if y.ndim == 2 or not len(y) or not _are_whole(values.astype(np.float64)):
         return False
+    if len(y) < 2 * len(values):
+        return False
+    if len(values) <= _FEW_VALUES:
+        return True
     is_numbering = values[0] in (0, 1) and int(values[-1]) - int(values[0]) == len(values) - 1
-    is_even = np.percentile(counts, 10) >= counts.mean() / 3
-    return len(y) >= 2 * len(values) and (
-        len(values) <= _FEW_VALUES or bool(is_numbering and is_even)
-    )
+    if not is_numbering or np.percentile(counts, 10) < counts.mean() / 3:
+        return False
+    # Chance would not give every value the same number of rows; someone who collects classes does.
+    return bool(np.ptp(counts) <= 1) or not _is_count(np.searchsorted(values, y), inputs)
+
+
+def _is_count(codes: Array, inputs: Inputs) -> bool:
+    """Whether the inputs change gradually with the target: 30 days are like 31, as classes are not."""
+    between = abrupt = 0.0
+    for values, is_category in itertools.islice(inputs, _MOST_INPUTS):
+        signals = as_signals(values, is_category)
+        found = [variation(codes, signals)]
+        if not is_category:
+            # The target may follow an input's distance from the middle, and not the input itself.
+            found.append(variation(codes, [np.abs(signals[0] - len(codes) / 2)]))
+        between += sum(each.between for each in found)
+        abrupt += sum(each.abrupt for each in found)
+    return abrupt < _MOST_ABRUPT * between

@@ -9,6 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from xornet.data.dataset import Dataset, Hints
 from xornet.data.sources import is_table, open_for_training
 from xornet.errors import LearningWarning, SettingError
@@ -22,6 +24,11 @@ from xornet.workflow.dense import DenseJob
 from xornet.workflow.job import Job, Options
 from xornet.workflow.logic import LogicJob
 
+_APART = (
+    "train takes one table, and the name or number of each target column, once. "
+    "For X and y apart, use MLPClassifier, MLPRegressor or NeuralNetwork."
+)
+
 
 def start(
     data: Any,
@@ -32,18 +39,16 @@ def start(
     check_choice("precision", options.precision, PRECISIONS)
     if options.task is not None:
         check_choice("task", options.task, TASKS)
-    is_pair = isinstance(data, tuple) and len(data) == 2
-    if is_pair or not isinstance(options.target, str | Integral | None):
-        raise SettingError(
-            "train takes one table, and the name or number of its target column. "
-            "For X and y apart, use MLPClassifier, MLPRegressor or NeuralNetwork."
-        )
+    if isinstance(data, tuple) and len(data) == 2:
+        raise SettingError(_APART)
+    options = options._replace(
+        target=_target(options.target),
+        ignore=_names(options.ignore),
+        categories=_names(options.categories),
+    )
     if is_table(data):
         return _start_table(data, options, watcher)
-    if (options.target is not None or options.ignore) and os.path.exists(data):
-        raise SettingError(
-            f"A target and columns to ignore are for a table in one file, not {data}."
-        )
+    _refuse_table_options(data, options)
     is_fixed = options.image_size is not None
     if is_fixed:
         check_whole("image_size", options.image_size, 1)
@@ -64,8 +69,41 @@ def start(
     return ConvolutionalJob(dataset, options, watcher, checkpoint_stem)
 
 
+def _target(target: Any) -> str | int | list[str | int] | None:
+    if target is None or isinstance(target, str):
+        return target
+    names = _names(target)
+    is_valid = all(isinstance(name, str | Integral) for name in names)
+    if not (names and is_valid and len(set(names)) == len(names)):
+        raise SettingError(_APART)
+    return names if np.iterable(target) else int(target)
+
+
+def _names(names: Any) -> list[Any]:
+    if names is None:
+        return []
+    return list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+
+
+def _refuse_table_options(data: Any, options: Options) -> None:
+    given = [
+        name
+        for name in ("target", "group", "time", "test", "weight")
+        if getattr(options, name) is not None
+    ]
+    given += [name for name in ("ignore", "categories") if getattr(options, name)]
+    if not given:
+        return
+    if not os.path.exists(data):
+        # If the name is that of a missing file, this says so.
+        open_for_training(data)
+    raise SettingError(f"The option {given[0]} is for a table in one file, not {data}.")
+
+
 def _start_table(data: Any, options: Options, watcher: Watcher | None) -> Job:
+    from xornet.data.tables.roles import Roles
     from xornet.data.tables.training import read_table
+    from xornet.workflow.second_table import open_test
     from xornet.workflow.tabular import TableJob
 
     if options.arch:
@@ -74,21 +112,30 @@ def _start_table(data: Any, options: Options, watcher: Watcher | None) -> Job:
         )
     if options.dates is not None:
         check_choice("dates", options.dates, ("dmy", "mdy"))
-    ignore = [options.ignore] if isinstance(options.ignore, str | int) else options.ignore
     hints = Hints(options.encoding, options.sheet, options.dates)
-    table = read_table(data, options.target, ignore, options.task, hints)
-    return (
-        LogicJob(table, options, watcher)
-        if isinstance(table, Dataset)
-        else TableJob(table, options, watcher)
-    )
+    roles = Roles(options.group, options.time, options.weight, options.categories)
+    table = read_table(data, options.target, options.ignore, options.task, hints, roles)
+    if isinstance(table, Dataset):
+        if options.test is not None:
+            raise SettingError(
+                f"{table.name} is a truth table, which is learned whole, with no test rows. "
+                "To treat it as a table, give the task as classification."
+            )
+        return LogicJob(table, options, watcher)
+    test = None if options.test is None else open_test(options.test, data, table, hints)
+    return TableJob(table, options, watcher, test)
 
 
 def train(
     data: Any,
-    target: str | int | None = None,
+    target: str | int | Sequence[str | int] | None = None,
     *,
     ignore: Sequence[str | int] = (),
+    group: str | int | None = None,
+    time: str | int | None = None,
+    test: Any = None,
+    weight: str | int | None = None,
+    categories: Sequence[str | int] = (),
     hidden: Sequence[int] | None = None,
     arch: str | None = None,
     precision: str = "float",
@@ -114,6 +161,17 @@ def train(
         files or of images by class.
     target, ignore
         For a table: the column to predict, and columns to leave out, by name or by number from 1.
+        Several targets must all be numbers, or all have the same two values.
+    group
+        A column, such as a patient's ID, whose rows of one value are held out together. It is no input.
+    time
+        A column of dates or numbers. The latest rows are held out.
+    test
+        A second table, which is never trained on, and on which the returned model is scored.
+    weight
+        A column that says how much each row counts, in training and in the score. It is no input.
+    categories
+        Columns to read as categories, even if they look like numbers or IDs.
     hidden
         The number of neurons in each hidden layer.
     arch

@@ -15,12 +15,11 @@ _TITLES = {"number": "Numbers", "category": "Categories", "date": "Dates", "unus
 
 def describe(table: Table) -> list[str]:
     form = ", ".join(filter(None, [table.form, "" if table.has_header else "no header"]))
-    task = f"{len(table.labels):,} classes" if table.labels else "regression"
     lines = [
         f"Read {len(table.y):,} rows of {len(table.columns):,} columns"
         + (f" ({form})." if form else "."),
         *table.remarks,
-        f"Target: {table.columns[table.target].column.name!r}, column {table.target + 1}: {task}.",
+        _targets(table),
     ]
     for kind, title in _TITLES.items():
         names = [
@@ -32,6 +31,14 @@ def describe(table: Table) -> list[str]:
     return lines
 
 
+def _targets(table: Table) -> str:
+    if len(table.targets) == 1:
+        task = f"{len(table.labels):,} classes" if table.labels else "regression"
+        return f"Target: {table.target_names[0]!r}, column {table.targets[0] + 1}: {task}."
+    task = " or ".join(map(repr, table.labels)) + " in each" if table.labels else "regression"
+    return f"Targets: {', '.join(map(repr, table.target_names))}: {task}."
+
+
 def _name(at: int, found: Found) -> str:
     column, values = found
     detail = column.note or column.date_order or len(column.categories)
@@ -41,8 +48,17 @@ def _name(at: int, found: Found) -> str:
 
 
 def leaks(table: Table, kept: Array, held: Array) -> list[str]:
+    return [
+        f"The column {name!r} alone gives the target "
+        + (f"{target.name!r} away. " if len(table.targets) > 1 else "away. ")
+        + "If it is not known when you predict, it is a leak: ignore it."
+        for target, y in (table.columns[at] for at in table.targets)
+        for name in _leaks(table, y, kept[:_MOST_ROWS], held)
+    ]
+
+
+def _leaks(table: Table, y: Array, kept: Array, held: Array) -> list[str]:
     """Each column alone answers the held-out rows with the target of the nearest training row."""
-    kept, y = kept[:_MOST_ROWS], table.y
 
     def error(answers: Array) -> float:
         return float(
@@ -56,8 +72,5 @@ def leaks(table: Table, kept: Array, held: Array) -> list[str]:
         order = kept[np.argsort(values[kept], kind="stable")]
         nearest = np.searchsorted((values[order[1:]] + values[order[:-1]]) / 2, values[held])
         if baseline and error(y[order[nearest]]) <= _SUSPICIOUS * baseline:
-            found.append(
-                f"The column {column.name!r} alone gives the target away. "
-                "If it is not known when you predict, it is a leak: ignore it."
-            )
+            found.append(column.name)
     return found

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,15 @@ from xornet.data.arrays import as_rows
 from xornet.data.dataset import Dataset
 from xornet.data.targets import encode_targets
 from xornet.errors import DataError
-from xornet.evaluation import Scores, describe, score
+from xornet.evaluation import score
+from xornet.evaluation.report import details, headline
+from xornet.evaluation.tallies import Scores
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Array
 from xornet.model import Model
 from xornet.training.examples import Examples
 from xornet.training.fit import History
 from xornet.training.settings import Settings, check_whole
-
-_MOST_TEST_ROWS = 10_000
-LEAST_ROWS = 10
+from xornet.workflow.holding import LEAST_ROWS, hold_out
 
 
 class Options(NamedTuple):
@@ -36,8 +35,13 @@ class Options(NamedTuple):
     image_size: int | None = None
     seed: int | None = 0
     threads: int | None = None
-    target: str | int | None = None
+    target: str | int | Sequence[str | int] | None = None
     ignore: Sequence[str | int] = ()
+    group: str | int | None = None
+    time: str | int | None = None
+    test: Any = None
+    weight: str | int | None = None
+    categories: Sequence[str | int] = ()
     encoding: str | None = None
     sheet: str | None = None
     dates: str | None = None
@@ -60,13 +64,6 @@ class Options(NamedTuple):
         )
 
 
-def hold_out(rows: int) -> tuple[Array, Array]:
-    """Training and test rows. They do not depend on the seed, so that runs can be compared."""
-    order = np.random.default_rng(0).permutation(rows)
-    held = min(rows // 5, _MOST_TEST_ROWS)
-    return np.sort(order[held:]), np.sort(order[:held])
-
-
 class Job:
     options: Options
     interface: Interface
@@ -75,13 +72,9 @@ class Job:
         """What was found in the data, and what is about to be trained."""
         raise NotImplementedError
 
-    def test_score(self, model: Model) -> Scores:
-        """On held-out rows."""
-        raise NotImplementedError
-
     def verdict(self, model: Model) -> str:
-        scores = self.test_score(model)
-        return f"Test {describe(scores)} on {scores['rows']:,} held-out rows"
+        """How well the model does."""
+        raise NotImplementedError
 
     def failure(self, model: Model) -> str | None:
         """Why the model is no use, if it is none."""
@@ -116,7 +109,9 @@ class ArrayJob(Job):
 
     def __init__(self, dataset: Dataset, options: Options) -> None:
         self.dataset, self.options = dataset, options
-        found, y = encode_targets(dataset.targets, options.task)
+        columns = dataset.x.T if dataset.x.ndim == 2 else ()
+        inputs = ((column, False) for column in columns)
+        found, y = encode_targets(dataset.targets, options.task, inputs)
         self.interface = Interface(
             found.task,
             found.labels,
@@ -135,7 +130,8 @@ class ArrayJob(Job):
                     f"{dataset.name} has {len(x)} rows, too few to hold some out. "
                     "If it is a truth table, give the task as logic."
                 )
-            rows, self._test_rows = hold_out(len(x))
+            is_held = hold_out(np.arange(len(x)))
+            rows, self._test_rows = np.flatnonzero(~is_held), np.flatnonzero(is_held)
             self.examples = dataclasses.replace(self.examples, rows=rows)
 
     def describe(self) -> list[str]:
@@ -148,3 +144,8 @@ class ArrayJob(Job):
         test = self.dataset.test or self.dataset
         rows = self._test_rows if len(self._test_rows) else slice(None)
         return score(model, test.x[rows], test.targets[rows])
+
+    def verdict(self, model: Model) -> str:
+        scores = self.test_score(model)
+        first = f"Test {headline(scores)} on {scores['rows']:,} held-out rows"
+        return "\n".join([first, *details(scores)])

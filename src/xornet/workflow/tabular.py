@@ -1,74 +1,106 @@
 """A run that trains on a table, and scores the recipe on rows held out from it."""
 
+import dataclasses
+from typing import NamedTuple
+
 import numpy as np
 
 from xornet.data.tables.training import Table
 from xornet.errors import DataError
-from xornet.evaluation import Scores, Tally
+from xornet.evaluation import score_encoded, score_table
+from xornet.evaluation.report import details, headline
+from xornet.evaluation.tallies import Scores
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Array
 from xornet.model import Model
 from xornet.training.fit import History, Watcher
 from xornet.workflow.findings import describe, leaks
-from xornet.workflow.job import LEAST_ROWS, Job, Options
-from xornet.workflow.splitting import split
-from xornet.workflow.table_fit import TableFit
+from xornet.workflow.holding import LEAST_ROWS
+from xornet.workflow.job import Job, Options
+from xornet.workflow.second_table import TestRows
+from xornet.workflow.splitting import Split, split
+from xornet.workflow.table_fit import TableFit, Trial
+from xornet.workflow.ties import find_date, find_repeating_id
+
+_WORSE = 1.2
+"""An error this many times another is clearly larger."""
+
+
+class _Doubt(NamedTuple):
+    """A column that may flatter the score on random rows, and what to say if it does."""
+
+    table: Table
+    """With that column as its group or its time."""
+    advice: str
 
 
 class TableJob(Job):
-    def __init__(self, table: Table, options: Options, watcher: Watcher | None = None) -> None:
-        self.table, self.options = table, options
-        self._y = table.y.astype(np.int32) if table.labels else table.y[:, None]
-        if len(self._y) < LEAST_ROWS:
-            raise DataError(f"{table.source} has {len(self._y)} rows, too few to hold some out.")
-        self._rows, self._kept, self._held, self._copies = split(table)
+    """A table, its split and the recipe's networks, and the report on each trial of them."""
+
+    def __init__(
+        self,
+        table: Table,
+        options: Options,
+        watcher: Watcher | None = None,
+        test: TestRows | None = None,
+    ) -> None:
+        self.table, self.options, self._test = table, options, test
+        if len(table.y) < LEAST_ROWS:
+            raise DataError(f"{table.source} has {len(table.y)} rows, too few to hold some out.")
+        self._split = split(table)
+        if (kept := len(self._split.kept)) < LEAST_ROWS // 2:
+            raise DataError(
+                f"Without the rows {_which(table)}, {table.source} has only {kept} to learn from."
+            )
         self._fit = TableFit(table, options, watcher)
-        self._scores: Scores = {}
+        self._report: list[str] = []
         self.interface = Interface(table.task, table.labels)
 
     def describe(self) -> list[str]:
-        copies = f"{self._copies:,} rows repeat another. None is held out apart from its twin."
-        return [
-            *describe(self.table),
-            *[copies] * bool(self._copies),
-            *leaks(self.table, self._kept, self._held),
-            self._fit.describe(),
-        ]
+        table, (rows, kept, held, groups) = self.table, self._split
+        lines = describe(table)
+        if groups is not None and not (table.group or table.time):
+            copies = len(rows) - groups.max() - 1
+            lines.append(f"{copies:,} rows repeat another. None is held out apart from its twin.")
+        return [*lines, *leaks(table, kept, held), self._fit.describe()]
 
     def run(self) -> None:
-        pilot, x = self._fit.explore(self._kept, self._held)
-        tally = Tally(self.interface)
-        tally.add(pilot.answer(x), self._answers(self._held))
-        self._scores = tally.scores() | {"baseline": self._baseline()}
-        self._fit.finish(self._rows)
+        rows, kept, held, groups = self._split
+        pilot = self._fit.explore(kept, held, groups)
+        if not self._test:
+            self._score(pilot)
+        self._fit.finish(rows)
 
-    def _answers(self, rows: Array) -> Array:
-        return np.array(self.table.labels)[self._y[rows]] if self.table.labels else self._y[rows, 0]
+    def _score(self, pilot: Trial) -> None:
+        scores = self._scores(pilot, self._split)
+        first = f"Test {_summary(self.table, self._split, scores)}"
+        self._report = [f"{first}. The model then learned from those rows too.", *details(scores)]
+        for table, advice in _doubts(self.table):
+            other = split(table)
+            if len(other.kept) < len(other.held):
+                continue
+            again = self._scores(self._fit.trial(other.kept, other.held, other.groups), other)
+            self._report += ["", f"Tested again: {_summary(table, other, again)}."]
+            if _is_worse(again, scores):
+                self._report += [*details(again), advice]
+            else:
+                self._report.append("That is not much worse, so you can believe the first score.")
 
-    def _baseline(self) -> float:
-        """The accuracy of the commonest class, or the RMSE of the mean."""
-        kept, held = self._y[self._kept], self._y[self._held]
-        if self.table.labels:
-            return float((held == np.bincount(kept).argmax()).mean())
-        return float(np.sqrt(np.mean((held - kept.mean()) ** 2)))
+    def _scores(self, trial: Trial, rows: Split) -> Scores:
+        weights = None if self.table.weights is None else self.table.weights[rows.held]
+        return score_encoded(trial.model, trial.x, self.table.y[rows.held], weights)
 
     def model(self) -> Model:
         return self._fit.model()
 
-    def test_score(self, model: Model) -> Scores:
-        return self._scores
-
     def verdict(self, model: Model) -> str:
-        baseline = self._scores["baseline"]
-        trivial = (
-            f"the commonest class gives {baseline:.2%}"
-            if self.table.labels
-            else f"the mean gives {baseline:.4g}"
-        )
-        return (
-            f"{super().verdict(model)}; as a baseline, {trivial}. "
-            "The model then learned from those rows too."
-        )
+        if not self._test:
+            return "\n".join(self._report)
+        name, data, hints, weights = self._test
+        scores = score_table(model, data, hints, weights)
+        first = f"Test {headline(scores)} on {scores['rows']:,} rows of {name}"
+        if self.table.weights is not None:
+            first += ", which has no weights" if weights is None else ", weighted"
+        return "\n".join([f"{first}. The model has not learned from them.", *details(scores)])
 
     @property
     def history(self) -> History:
@@ -77,3 +109,71 @@ class TableJob(Job):
     @property
     def has_stepped(self) -> bool:
         return self._fit.has_stepped
+
+
+def _doubts(table: Table) -> list[_Doubt]:
+    if table.group or table.time:
+        return []
+    doubts = []
+    if repeating := find_repeating_id(table):
+        name = repr(repeating.found.column.name)
+        if repeating.is_category:
+            advice = (
+                f"Believe the first score for rows with a {name} that is in the table, "
+                f"and this one for a new {name}."
+            )
+        else:
+            advice = (
+                f"Believe this score for a new {name}. Rows with the same {name} resemble each "
+                f"other, so the first holds only for those in the table. "
+                f"To train for new ones, give {name} as the group."
+            )
+        doubts.append(_Doubt(dataclasses.replace(table, group=repeating.found), advice))
+    if date := find_date(table):
+        advice = (
+            "Believe this score for later dates. The first holds only between the table's dates. "
+            f"To train for later ones, give {date.column.name!r} as the time."
+        )
+        doubts.append(_Doubt(dataclasses.replace(table, time=date), advice))
+    return doubts
+
+
+def _is_worse(scores: Scores, first: Scores) -> bool:
+    if "accuracy" not in scores:
+        pairs = zip(scores.get("outputs", [scores]), first.get("outputs", [first]), strict=True)
+        return any(output["rmse"] > _WORSE * before["rmse"] for output, before in pairs)
+    # The margin keeps a row or two from deciding it.
+    margin = 2 / scores["rows"]
+    return any(
+        error > _WORSE * before + margin
+        for error, before in (
+            (1 - scores["accuracy"], 1 - first["accuracy"]),
+            (scores["log_loss"], first["log_loss"] + margin),
+        )
+    )
+
+
+def _which(table: Table) -> str:
+    """The held-out rows, in words."""
+    if table.group:
+        unseen = f"with an unseen {table.group.column.name!r}"
+        return f"{unseen} that starts last by {table.time.column.name!r}" if table.time else unseen
+    return f"that are the latest by {table.time.column.name!r}" if table.time else ""
+
+
+def _summary(table: Table, rows: Split, scores: Scores) -> str:
+    text = f"{headline(scores)} on {scores['rows']:,} held-out rows {_which(table)}".rstrip()
+    if table.weights is not None:
+        text += ", weighted"
+    if len(table.targets) > 1:
+        return text
+    y = table.y
+    weights = np.ones(len(y)) if table.weights is None else table.weights
+    kept, held = rows.kept, rows.held
+    if table.labels:
+        commonest = np.bincount(y[kept].astype(int), weights[kept]).argmax()
+        accuracy = np.average(y[held] == commonest, weights=weights[held])
+        return f"{text}; as a baseline, the commonest class gives {accuracy:.2%}"
+    errors = y[held] - np.average(y[kept], weights=weights[kept])
+    rmse = np.average(errors**2, weights=weights[held]) ** 0.5
+    return f"{text}; as a baseline, the mean gives RMSE {rmse:.4g}"

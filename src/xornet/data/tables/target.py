@@ -1,28 +1,70 @@
-"""The column to predict, as numbers or as classes with their labels."""
+"""The columns to predict, as numbers or as classes with their labels."""
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from xornet.data.spelling import loose
 from xornet.data.tables.inference import Found, Survey
+from xornet.data.tables.roles import with_gaps
 from xornet.data.tables.sheet import Cells
 from xornet.data.targets import MOST_CLASSES, are_classes
-from xornet.errors import DataError
+from xornet.errors import DataError, SettingError
 from xornet.graph.interface import Column, Label
 
+Labels = tuple[Label, ...]
+_CURE = ". Correct it, or empty the cell"
 
-def read_target(
-    survey: Survey, name: str, cells: Cells, task: str | None
-) -> tuple[Found, tuple[Label, ...]]:
-    column, values = survey.read(name, cells, cure=". Correct it, or empty the cell")
-    present = values[~np.isnan(values)]
+
+def read_targets(
+    survey: Survey, targets: Sequence[tuple[str, Cells]], task: str | None, inputs: Sequence[Found]
+) -> tuple[list[Found], Labels]:
+    """`targets` are names with their cells. Several must all be numbers, or have the same two values."""
+    found = [survey.read(name, cells, cure=_CURE) for name, cells in targets]
+    if len(targets) > 1 and task != "regression":
+        names = ", ".join(repr(name) for name, _ in targets)
+        if task == "classification":
+            raise SettingError(f"A classifier has one target. Train a model for each of {names}.")
+        if all(map(_has_two_values, found)):
+            read = [
+                _read(survey, each, cells, "classification", ())
+                for each, (_, cells) in zip(found, targets, strict=True)
+            ]
+            if len({tuple(loose(str(label)) for label in labels) for _, labels in read}) == 1:
+                return [goal for goal, _ in read], read[0][1]
+        if task == "logic" or any(each.column.kind != "number" for each in found):
+            raise DataError(
+                "One model can predict several columns of numbers, by regression, "
+                f"or several that have the same two values. Train a model for each of {names}."
+            )
+        task = "regression"
+    read = [
+        _read(survey, each, cells, task, inputs)
+        for each, (_, cells) in zip(found, targets, strict=True)
+    ]
+    return [goal for goal, _ in read], read[0][1]
+
+
+def _has_two_values(found: Found) -> bool:
+    keys = with_gaps(found)
+    return len(np.unique(keys[~np.isnan(keys)])) == 2
+
+
+def _read(
+    survey: Survey, found: Found, cells: Cells, task: str | None, inputs: Sequence[Found]
+) -> tuple[Found, Labels]:
+    column, values = found
+    name, has_value = column.name, ~np.isnan(values)
+    present = values[has_value]
     if not len(present) or column.categories == ("",):
         raise DataError(f"The target {name!r} is empty in every row of {cells.source}.")
+    beside = ((each.values[has_value], each.column.kind == "category") for each in inputs)
     if task == "regression" or (
-        task is None and column.kind == "number" and not are_classes(present)
+        task is None and column.kind == "number" and not are_classes(present, beside)
     ):
         if column.kind != "number":
             texts = map(str, cells.values.to_pylist())
@@ -32,7 +74,7 @@ def read_target(
     labels: list[Any]
     if column.kind == "number":
         numbers, first_rows = np.unique(present, return_index=True)
-        spellings = cells.values.filter(~np.isnan(values)).take(first_rows).to_pylist()
+        spellings = cells.values.filter(has_value).take(first_rows).to_pylist()
         labels = [
             _as_label(spelling, number)
             for spelling, number in zip(spellings, numbers.tolist(), strict=True)

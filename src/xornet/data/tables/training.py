@@ -1,10 +1,10 @@
-"""A table read whole for training: its target, and the columns that can predict it."""
+"""A table read whole for training: its targets, and the columns that can predict them."""
 
 import dataclasses
-import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,39 +14,69 @@ from xornet.data.dataset import MOST_BYTES, Dataset, Hints, check_bytes
 from xornet.data.logic.truth_tables import from_columns
 from xornet.data.spelling import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
-from xornet.data.tables.layout import name_key
 from xornet.data.tables.opening import open_table
+from xornet.data.tables.roles import (
+    Name,
+    Places,
+    Roles,
+    find_column,
+    find_places,
+    find_targets,
+    listed_columns,
+    read_times,
+    read_weights,
+    split_names,
+)
 from xornet.data.tables.sheet import Cells, Chunk, Sheet
-from xornet.data.tables.target import read_target
+from xornet.data.tables.target import read_targets
 from xornet.errors import DataError, SettingError
-from xornet.graph.interface import Label
+from xornet.graph.interface import Column, Label
 from xornet.graph.layers import Array
 
+WEIGHT_NOTE = "the weight"
+"""Why the column of weights is unused."""
 _BITS = {"0": 0, "1": 1, "-": -1, "x": -1, "": -1}
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """The rows to learn from, column by column, and what decides which of them are held out."""
+
     source: str
     form: str
     has_header: bool
     columns: list[Found]
-    """All of the file's, in its order. The target's values are class numbers or numbers."""
-    target: int
+    """All of the file's, in its order. A target's values are indices into `labels`, or numbers."""
+    targets: tuple[int, ...]
+    """Indices into `columns`, in the order of the model's outputs."""
     labels: tuple[Label, ...]
-    """Empty for regression."""
+    """Empty for regression. With several targets, (no, yes)."""
     remarks: list[str]
     weights: Array | None = None
     """How much each row counts. All are positive."""
+    group: Found | None = None
+    """The column whose rows of one value must stay together."""
+    time: Found | None = None
+    """The column that says which rows are the latest."""
+    left_out: list[Found] = field(default_factory=list)
+    """What unused columns hold, since an ID or a date ties rows together even if it is no input."""
 
     @property
     def task(self) -> str:
-        return "classification" if self.labels else "regression"
+        if not self.labels:
+            return "regression"
+        return "logic" if len(self.targets) > 1 else "classification"
 
     @property
     def y(self) -> Array:
-        return self.columns[self.target].values
+        """A vector for one target, and (rows, targets) for several."""
+        values = [self.columns[at].values for at in self.targets]
+        return values[0] if len(values) == 1 else np.column_stack(values)
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return tuple(self.columns[at].column.name for at in self.targets)
 
     @property
     def features(self) -> list[Found]:
@@ -54,55 +84,201 @@ class Table:
 
 
 def read_table(
-    data: Any, target: str | int | None, ignore: Sequence[str | int], task: str | None, hints: Hints
+    data: Any,
+    target: Name | Sequence[Name] | None,
+    ignore: Sequence[Name],
+    task: str | None,
+    hints: Hints,
+    roles: Roles | None = None,
 ) -> Table | Dataset:
     """A `Dataset` if it is a truth table."""
-    wanted = [name for name in (target, *ignore) if isinstance(name, str) and not name.isdecimal()]
-    with open_table(data, hints, wanted) as sheet:
+    roles = roles or Roles()
+    with open_table(data, hints, _expected_names(target, [*ignore, *roles.names])) as sheet:
         chunk, remarks = _whole(sheet), []
     if sheet.header is None and str(target).isdecimal() and int(str(target)) > sheet.width:
         sheet, chunk = _with_header_of_numbers(sheet, chunk, str(target))
-    names = sheet.names
     if (
-        not ignore
+        not (ignore or roles.names)
         and task in (None, "logic")
         and (rule := _truth_table(sheet, chunk, target, task))
     ):
         return rule
-    if task == "logic":
+    if task == "logic" and (target is None or len(find_targets(sheet, target)) == 1):
         raise DataError(
             f"For a logic task, every column of {sheet.source} must hold 0 and 1, or - in an output."
         )
     if target is None:
         raise SettingError(
-            f"Give the target: the column to predict. {sheet.source} has {_listed(names)}."
+            f"Give the target: the column to predict. {sheet.source} has {listed_columns(sheet)}."
         )
-    target_at = _find(sheet, names, target)
-    ignored = {_find(sheet, names, name) for name in ignore}
-    if target_at in ignored:
-        raise SettingError(f"The target, {names[target_at]!r}, cannot be ignored.")
+    places = find_places(sheet, target, ignore, roles)
     first_cell, last_cell = (str(chunk.columns[0][at].as_py()) for at in (0, -1))
     if _TOTAL.fullmatch(last_cell) and not _TOTAL.fullmatch(first_cell):
         remarks.append(f"Left out line {chunk.lines[-1]}, a total.")
         chunk = chunk.where(chunk.lines != chunk.lines[-1])
-    survey, cells = _surveyed(sheet, chunk, hints.dates)
-    goal, labels = read_target(survey, names[target_at], cells[target_at], task)
-    if not (has_target := ~np.isnan(goal.values)).all():
+    return _table(sheet, chunk, places, task, hints.dates, remarks)
+
+
+def make_table(
+    features: Any,
+    y: Array,
+    labels: Sequence[Label] = (),
+    weights: Array | None = None,
+    categories: Sequence[Name] = (),
+) -> Table:
+    """From a data frame or a 2-D array, and its targets apart. No row is left out.
+
+    `y` holds numbers, or indices into `labels`; a matrix has a column for each target. The weights
+    must be positive. Columns that are of no use are left out, unless all are such.
+    """
+    with open_table(features, Hints(), ()) as sheet:
+        chunk = _whole(sheet)
+    rows = len(chunk.lines)
+    if len(y) != rows:
+        raise DataError(f"There are {rows:,} rows, but {len(y):,} targets.")
+    if weights is not None and not (
+        weights.shape == (rows,) and (np.isfinite(weights) & (weights > 0)).all()
+    ):
+        raise DataError(f"The weights must be {rows:,} positive numbers, one for each row.")
+    survey, cells = _surveyed(sheet, chunk, None)
+    places = Places(categories=frozenset(find_column(sheet, name) for name in categories))
+    found = _read_inputs(survey, sheet, cells, places)
+    reasons = _why_left_out(found, places)
+    if len(reasons) == len(found):
+        reasons = {}
+    columns = _with_unused(sheet, found, reasons)
+    # A model matches columns by name, so no target may have a feature's.
+    stem = "target"
+    while any(name.startswith(stem) for name in sheet.names):
+        stem = f"_{stem}"
+    matrix = np.asarray(y, np.float64).reshape(rows, -1)
+    for number, values in enumerate(matrix.T, 1):
+        name = f"{stem}_{number}" if matrix.shape[1] > 1 else stem
+        columns.append(Found(Column(name, "target"), values))
+    targets, has_header = tuple(range(sheet.width, len(columns))), sheet.header is not None
+    return Table(sheet.source, sheet.form, has_header, columns, targets, tuple(labels), [], weights)
+
+
+def _expected_names(target: Name | Sequence[Name] | None, others: list[Name]) -> list[str]:
+    """Those that would show a row to be the header."""
+    names = [target] if isinstance(target, Name | None) else list(target)
+    if isinstance(target, str) and "," in target:
+        names += split_names(target)
+    return [name for name in (*names, *others) if isinstance(name, str) and not name.isdecimal()]
+
+
+def _table(
+    sheet: Sheet,
+    chunk: Chunk,
+    places: Places,
+    task: str | None,
+    dates: str | None,
+    remarks: list[str],
+) -> Table:
+    names = sheet.names
+    survey, cells = _surveyed(sheet, chunk, dates)
+    weights = None
+    if places.weight is not None:
+        weights = read_weights(survey, names[places.weight], cells[places.weight]).values
+        if (is_zero := weights == 0).any():
+            remarks.append(f"Left out {is_zero.sum():,} rows of weight 0.")
+            chunk, weights = chunk.where(~is_zero), weights[~is_zero]
+            survey, cells = _surveyed(sheet, chunk, dates)
+    found = _read_inputs(survey, sheet, cells, places)
+    goals, labels = read_targets(
+        survey, [(names[at], cells[at]) for at in places.targets], task, list(found.values())
+    )
+    is_missing = np.isnan([goal.values for goal in goals])
+    has_target = ~is_missing.any(axis=0)
+    if not has_target.any():
+        raise DataError(f"No row of {sheet.source} has all the targets.")
+    if not has_target.all():
         first = int(has_target.argmin())
-        spelling = str(cells[target_at].values[first].as_py() or "").strip()
+        lacking = cells[places.targets[is_missing[:, first].argmax()]]
+        spelling = str(lacking.values[first].as_py() or "").strip()
         remarks.append(
-            f"Left out {(~has_target).sum():,} rows with no target, the first on line {chunk.lines[first]}"
+            f"Left out {(~has_target).sum():,} rows "
+            f"{'that lack a target' if len(goals) > 1 else 'with no target'}, "
+            f"the first on line {chunk.lines[first]}"
             + (f", where {spelling!r} counts as missing." if spelling else ".")
         )
-    columns = []
-    for at, name in enumerate(names):
-        if at in ignored:
-            columns.append(unused(name, "ignored"))
-        else:
-            column, values = goal if at == target_at else survey.read(name, cells[at])
-            columns.append(Found(column, values[has_target]))
-    columns, has_header = _without_useless(sheet.source, columns), sheet.header is not None
-    return Table(sheet.source, sheet.form, has_header, columns, target_at, labels, remarks)
+
+    def with_target(each: Found) -> Found:
+        return Found(each.column, each.values[has_target])
+
+    found = {at: with_target(each) for at, each in found.items()}
+    useless = _why_left_out(found, places)
+    if len(useless) == len(found):
+        listed = ", ".join(f"{names[at]!r} is {why}" for at, why in list(useless.items())[:10])
+        raise DataError(
+            f"{sheet.source} has no column to learn from: {listed or 'it has only the target'}."
+        )
+    reasons = useless | dict.fromkeys(places.ignored, "ignored")
+    group = time = None
+    if places.weight is not None:
+        assert weights is not None
+        if (is_empty := np.isnan(weights) & has_target).any():
+            raise cells[places.weight].error(is_empty.argmax(), "is no weight. Give it one, or 0")
+        weights, reasons[places.weight] = weights[has_target], WEIGHT_NOTE
+    if (at := places.group) is not None:
+        group, reasons[at] = with_target(survey.as_categories(names[at], cells[at])), "the group"
+    if (at := places.time) is not None:
+        time = with_target(read_times(survey, names[at], cells[at]))
+    left_out = [found[at] for at in useless]
+    for at in sorted(places.ignored):
+        # A column may be ignored just because it cannot be read.
+        with suppress(DataError):
+            left_out.append(with_target(survey.read(names[at], cells[at])))
+    found |= {at: with_target(goal) for at, goal in zip(places.targets, goals, strict=True)}
+    return Table(
+        sheet.source,
+        sheet.form,
+        sheet.header is not None,
+        _with_unused(sheet, found, reasons),
+        places.targets,
+        labels,
+        remarks,
+        weights,
+        group,
+        time,
+        left_out,
+    )
+
+
+def _read_inputs(
+    survey: Survey, sheet: Sheet, cells: list[Cells], places: Places
+) -> dict[int, Found]:
+    """The columns that have no other role, by their index."""
+    others = {*places.targets, *places.ignored, places.group, places.weight}
+    return {
+        at: (survey.as_categories if at in places.categories else survey.read)(name, cells[at])
+        for at, name in enumerate(sheet.names)
+        if at not in others
+    }
+
+
+def _why_left_out(inputs: dict[int, Found], places: Places) -> dict[int, str]:
+    """For those that are of no use."""
+    reasons = {}
+    for at, found in inputs.items():
+        is_asked_for = at in places.categories or at == places.time
+        if (why := why_useless(found)) and (why in ("empty", "constant") or not is_asked_for):
+            reasons[at] = why
+    if len(reasons) < len(inputs):
+        return reasons
+    # A lone column that counts up is the x of a curve.
+    return {
+        at: why
+        for at, why in reasons.items()
+        if why != "an ID" or inputs[at].column.kind != "number"
+    }
+
+
+def _with_unused(sheet: Sheet, found: dict[int, Found], reasons: dict[int, str]) -> list[Found]:
+    return [
+        unused(name, reasons[at]) if at in reasons else found[at]
+        for at, name in enumerate(sheet.names)
+    ]
 
 
 def _with_header_of_numbers(sheet: Sheet, chunk: Chunk, name: str) -> tuple[Sheet, Chunk]:
@@ -116,15 +292,11 @@ def _with_header_of_numbers(sheet: Sheet, chunk: Chunk, name: str) -> tuple[Shee
 
 
 def _truth_table(
-    sheet: Sheet, chunk: Chunk, target: str | int | None, task: str | None
+    sheet: Sheet, chunk: Chunk, target: Name | Sequence[Name] | None, task: str | None
 ) -> Dataset | None:
-    """Its target may name several columns, with commas between them."""
     if (bits := _bits(sheet, chunk)) is None:
         return None
-    names, targets = sheet.names, None
-    if target is not None:
-        parts = [str(target)] if str(target) in names else str(target).split(",")
-        targets = [_find(sheet, names, part) for part in parts]
+    targets = None if target is None else list(find_targets(sheet, target))
     return from_columns(sheet.source, sheet.header, bits, targets, is_declared=task == "logic")
 
 
@@ -169,48 +341,3 @@ def _bits(sheet: Sheet, chunk: Chunk) -> Array | None:
             return None
         columns.append(np.array([_BITS[key] for key in keys], np.int8)[indices])
     return np.column_stack(columns)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return "the columns " + ", ".join(names[:30]) + ", …" * (len(names) > 30)
-
-
-def _find(sheet: Sheet, names: list[str], wanted: str | int) -> int:
-    text = str(wanted).strip()
-    matches = [at for at, name in enumerate(names) if name == text]
-    matches = matches or [at for at, name in enumerate(names) if name_key(name) == name_key(text)]
-    if len(matches) > 1:
-        raise DataError(
-            f"{sheet.source} has {len(matches)} columns named {text!r}: give its number, from 1."
-        )
-    if matches or (text.isdecimal() and 1 <= int(text) <= len(names)):
-        return matches[0] if matches else int(text) - 1
-    if sheet.header is None:
-        raise SettingError(
-            f"{sheet.source} has no header, "
-            f"so give a column as a number from 1 to {len(names)}, not {text!r}."
-        )
-    near = difflib.get_close_matches(text, names, 1)
-    hint = f"Did you mean {near[0]!r}?" if near else f"It has {_listed(names)}."
-    raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")
-
-
-def _without_useless(source: str, columns: list[Found]) -> list[Found]:
-    reasons = {at: why_useless(found) for at, found in enumerate(columns) if found.column.is_input}
-    if all(reasons.values()):
-        # A lone column that counts up is the x of a curve.
-        reasons = {
-            at: None if why == "an ID" and columns[at].column.kind == "number" else why
-            for at, why in reasons.items()
-        }
-    if all(reasons.values()):
-        listed = ", ".join(
-            f"{columns[at].column.name!r} is {why}" for at, why in list(reasons.items())[:10]
-        )
-        raise DataError(
-            f"{source} has no column to learn from: {listed or 'it has only the target'}."
-        )
-    return [
-        unused(found.column.name, why) if (why := reasons.get(at)) else found
-        for at, found in enumerate(columns)
-    ]

@@ -1,0 +1,157 @@
+"""What a user says of a table's columns: which to predict, leave out, group by or weigh by."""
+
+import csv
+import difflib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xornet.data.tables.inference import Found, Survey
+from xornet.data.tables.layout import name_key
+from xornet.data.tables.sheet import Cells, Sheet
+from xornet.errors import DataError, SettingError
+from xornet.graph.layers import Array
+
+Name = str | int
+"""A column's name or, failing that, its number from 1."""
+
+_CLASHES = {
+    "the target": ("ignored", "the group", "the time", "the weight", "a category"),
+    "a category": ("ignored", "the group", "the weight"),
+    "the group": ("the weight",),
+}
+
+
+class Roles(NamedTuple):
+    """`xornet.train` documents these."""
+
+    group: Name | None = None
+    time: Name | None = None
+    weight: Name | None = None
+    categories: Sequence[Name] = ()
+
+    @property
+    def names(self) -> list[Name]:
+        single = self.group, self.time, self.weight
+        return [*(name for name in single if name is not None), *self.categories]
+
+
+class Places(NamedTuple):
+    """The columns that have a role, as indices into the table's."""
+
+    targets: tuple[int, ...] = ()
+    ignored: frozenset[int] = frozenset()
+    categories: frozenset[int] = frozenset()
+    group: int | None = None
+    time: int | None = None
+    weight: int | None = None
+
+
+def find_places(
+    sheet: Sheet, target: Name | Sequence[Name], ignore: Sequence[Name], roles: Roles
+) -> Places:
+    def find(name: Name | None) -> int | None:
+        return None if name is None else find_column(sheet, name)
+
+    places = Places(
+        find_targets(sheet, target),
+        frozenset(find_column(sheet, name) for name in ignore),
+        frozenset(find_column(sheet, name) for name in roles.categories),
+        find(roles.group),
+        find(roles.time),
+        find(roles.weight),
+    )
+    columns: dict[str, set[int | None]] = {
+        "the target": {*places.targets},
+        "ignored": {*places.ignored},
+        "a category": {*places.categories},
+        "the group": {places.group},
+        "the time": {places.time},
+        "the weight": {places.weight},
+    }
+    for role, others in _CLASHES.items():
+        for other in others:
+            for at in columns[role] & columns[other]:
+                if at is not None:
+                    name = sheet.names[at]
+                    raise SettingError(f"The column {name!r} is {role}, so it cannot be {other}.")
+    return places
+
+
+def split_names(text: str) -> list[str]:
+    """At commas. A name that holds one goes in double quotes."""
+    return [
+        name
+        for names in csv.reader(text.splitlines(), skipinitialspace=True)
+        for name in names
+        if name
+    ]
+
+
+def find_targets(sheet: Sheet, target: Name | Sequence[Name]) -> tuple[int, ...]:
+    """A text that is no column's name may list several."""
+    names = [target] if isinstance(target, str | int) else target
+    if isinstance(target, str) and not _matches(sheet, target):
+        names = split_names(target) or names
+    places = tuple(find_column(sheet, name) for name in names)
+    if len(set(places)) < len(places):
+        raise SettingError(f"The targets name a column twice: {target}.")
+    # A model's outputs are matched to columns by name, so those of one name keep the table's order.
+    has_namesakes = len({sheet.names[at] for at in places}) < len(places)
+    return tuple(sorted(places)) if has_namesakes else places
+
+
+def listed_columns(sheet: Sheet) -> str:
+    return "the columns " + ", ".join(sheet.names[:30]) + ", …" * (sheet.width > 30)
+
+
+def _matches(sheet: Sheet, name: str) -> list[int]:
+    exact = [at for at, other in enumerate(sheet.names) if other == name.strip()]
+    return exact or [
+        at for at, other in enumerate(sheet.names) if name_key(other) == name_key(name)
+    ]
+
+
+def find_column(sheet: Sheet, wanted: Name) -> int:
+    text = str(wanted).strip()
+    matches = _matches(sheet, text)
+    if len(matches) > 1:
+        raise DataError(
+            f"{sheet.source} has {len(matches)} columns named {text!r}: give its number, from 1."
+        )
+    if matches or (text.isdecimal() and 1 <= int(text) <= sheet.width):
+        return matches[0] if matches else int(text) - 1
+    if sheet.header is None:
+        raise SettingError(
+            f"{sheet.source} has no header, "
+            f"so give a column as a number from 1 to {sheet.width}, not {text!r}."
+        )
+    near = difflib.get_close_matches(text, sheet.names, 1)
+    hint = f"Did you mean {near[0]!r}?" if near else f"It has {listed_columns(sheet)}."
+    raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")
+
+
+def read_weights(survey: Survey, name: str, cells: Cells) -> Found:
+    """NaN where a cell is empty."""
+    found = survey.read(name, cells, cure=". Correct it")
+    if found.column.kind != "number":
+        raise DataError(f"The weights, column {name!r} of {cells.source}, must all be numbers.")
+    if (is_negative := found.values < 0).any():
+        raise cells.error(is_negative.argmax(), "is negative, which a weight cannot be")
+    if not (found.values > 0).any():
+        raise DataError(f"No row of {cells.source} has a weight above 0 in column {name!r}.")
+    return found
+
+
+def read_times(survey: Survey, name: str, cells: Cells) -> Found:
+    found = survey.read(name, cells, cure=". Correct it, or empty the cell")
+    if found.column.kind == "category":
+        raise DataError(f"The time, column {name!r} of {cells.source}, must hold dates or numbers.")
+    return found
+
+
+def with_gaps(found: Found) -> Array:
+    """A column's values, with NaN where one is missing even among categories."""
+    column, values = found
+    return np.where(values == 0, np.nan, values) if column.categories[:1] == ("",) else values
