@@ -38,7 +38,7 @@ def test_built_in_sets_are_learned_and_eval_repeats_the_score(command, data, pre
 def test_an_idx_folder_from_training_to_show(command, tmp_path):
     folder = write_idx_folder(tmp_path / "idx")
     command("train", folder, "--hidden", "40,40", "--precision", "xnor", "--epochs", 30, "-o", "m")
-    assert command("eval", "m", folder).out == "accuracy 100.00% on 30 rows\n"
+    assert command("eval", "m", folder).out.startswith("accuracy 100.00% on 30 rows\nlog loss ")
     assert "packed: XOR" in command("show", "m").out
 
 
@@ -89,6 +89,12 @@ def test_only_a_finished_run_with_a_name_replaces_a_file(command, tmp_path):
         ("train moons --hidden 99999,99999", 1, "weights"),
         ("train xor --precision half", 2, "binary-weight"),
         ("train xor --task regression", 1, "truth table"),
+        ("train xor --group A", 1, "group is for a table"),
+        ("train digits --time 1", 1, "time is for a table"),
+        ("train d.npz --test text.npz", 1, "test is for a table"),
+        ("train d.npz --weight 1", 1, "weight is for a table"),
+        ("train d.npz --categories 1,2", 1, "categories is for a table"),
+        ("train xor --test d.npz -o d.npz", 2, "overwrite the data"),
         ("train .", 1, "neither IDX files"),
         ("show absent", 1, "Cannot load"),
         ("eval d.npz xor", 1, "not a safetensors"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import os
 import time
@@ -14,6 +13,7 @@ import click
 
 from xornet.cli.options import choice, sizes_option, table_options, threads_option
 from xornet.cli.output import ProgressReport, remark
+from xornet.data.tables.names import split_names
 from xornet.errors import XornetError
 from xornet.files import check_model_name, check_writable
 from xornet.signals import signals_deferred
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
-    return [name for names in csv.reader(texts, skipinitialspace=True) for name in names if name]
+    return [name for text in texts for name in split_names(text)]
 
 
 @click.command()

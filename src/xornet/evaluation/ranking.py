@@ -39,7 +39,7 @@ class Ranking:
 
     def _merge(self) -> None:
         chances = np.concatenate(self._chances, dtype=np.float64)
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", invalid="ignore"):
             log_odds = np.nan_to_num(np.log(chances / (1 - chances)))
         log_odds = log_odds.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS) + _MOST_LOG_ODDS
         members, others = self._sums(np.rint(log_odds * _STEPS_PER_LOG_ODDS).astype(np.intp))

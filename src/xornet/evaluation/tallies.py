@@ -15,7 +15,7 @@ Scores = dict[str, Any]
 
 _OUTPUTS_AT_ONCE = 2**21
 _MOST_RANKED_VALUES = 2**21
-_MOST_RANKED_CLASSES = 100
+_MOST_RANKINGS = 256
 _LEAST_CHANCE = float(np.finfo(np.float32).eps)
 
 
@@ -112,7 +112,7 @@ class _Confusion:
         self._rows = np.zeros(len(labels), np.int64)
         self._true, self._predicted, self._right = np.zeros((3, len(labels)))
         self._loss, self._unknown_rows = 0.0, 0
-        ranked = len(labels) if len(labels) <= _MOST_RANKED_CLASSES else 0
+        ranked = len(labels) if len(labels) * choices <= _MOST_RANKINGS else 0
         self._rankings = [Ranking(_MOST_RANKED_VALUES // (ranked * choices)) for _ in range(ranked)]
 
     def add(self, chances: Array, answers: Array, y: Array, weights: Array) -> None:

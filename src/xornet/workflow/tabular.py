@@ -142,15 +142,9 @@ def _is_worse(scores: Scores, first: Scores) -> bool:
     if "accuracy" not in scores:
         pairs = zip(scores.get("outputs", [scores]), first.get("outputs", [first]), strict=True)
         return any(output["rmse"] > _WORSE * before["rmse"] for output, before in pairs)
-    # The margin keeps a row or two from deciding it.
-    margin = 2 / scores["rows"]
-    return any(
-        error > _WORSE * before + margin
-        for error, before in (
-            (1 - scores["accuracy"], 1 - first["accuracy"]),
-            (scores["log_loss"], first["log_loss"] + margin),
-        )
-    )
+    errors, before = ((1 - each["accuracy"]) * scores["rows"] for each in (scores, first))
+    # The margins keep a row or two from deciding it.
+    return errors > _WORSE * before + 2 or scores["log_loss"] > _WORSE * first["log_loss"] + 0.05
 
 
 def _which(table: Table) -> str:

@@ -17,8 +17,8 @@ _LEAST_REPEATS = 0.1
 _LARGEST_GROUP = 0.25
 _TIED = 0.25
 """The share of the target's variance, or of the inputs', that an ID accounts for."""
-_MARKED = 0.9
-"""The share of one input's variance from which that input tells the ID."""
+_MARKED = 0.8
+"""The share of an input's variance, or its like spread over several, that lets a model tell the ID."""
 
 
 class RepeatingId(NamedTuple):
@@ -38,14 +38,17 @@ def find_repeating_id(table: Table) -> RepeatingId | None:
                 for column, values in table.features
                 if column is not found.column
             ] or [0.0]
-            likeness, least = float(np.mean(of_inputs)), _TIED
-            if is_input and found.column.kind == "number":
-                # Many values that occur once suggest a measurement, so more is asked of it.
-                least += float((np.bincount(groups) == 1).mean()) / 2
-            if is_input:
-                is_learned = _tie(found, of_target) >= least
+            likeness, least, sizes = float(np.mean(of_inputs)), _TIED, np.bincount(groups)
+            if not is_input:
+                is_learned = sum(of_inputs) >= _MARKED and of_target.between >= least
+            elif len(sizes) < max(2 * _LEAST_VALUES, len(rows) ** 0.5 / 2):
+                # An input of few values is a category, unless it all but fixes the other inputs.
+                is_learned, least = False, _MARKED
             else:
-                is_learned = max(of_inputs) >= _MARKED and of_target.between >= least
+                if found.column.kind == "number":
+                    # Many values that occur once suggest a measurement, so more is asked of it.
+                    least += float((sizes == 1).mean()) / 2
+                is_learned = _tie(found, of_target) >= least
             are_alike, strength = likeness >= least, likeness + of_target.between
             if (are_alike or is_learned) and strength > strongest:
                 best, strongest = RepeatingId(found, is_input and not are_alike), strength
@@ -54,7 +57,7 @@ def find_repeating_id(table: Table) -> RepeatingId | None:
 
 def _suspects(table: Table, columns: list[Found], is_input: bool) -> list[tuple[Found, Variation]]:
     """Those that could be a repeating ID and say most of a target, with how much they say."""
-    columns = [found for found in columns if _could_be_id(found, is_input)]
+    columns = [found for found in columns if _could_be_id(found)]
     if not columns:
         return []
     targets = [as_signals(table.columns[at].values, bool(table.labels)) for at in table.targets]
@@ -74,15 +77,13 @@ def _as_groups(found: Found) -> tuple[Array, Array]:
     return rows, np.unique(values[rows], return_inverse=True)[1]
 
 
-def _could_be_id(found: Found, is_input: bool) -> bool:
+def _could_be_id(found: Found) -> bool:
     if found.column.kind == "date" or (found.values % 1 > 0).any():
         return False
     rows, groups = _as_groups(found)
     sizes = np.bincount(groups)
-    # An input with few values for its rows is a category that the model is meant to learn.
-    least_values = max(2 * _LEAST_VALUES, len(rows) ** 0.5 / 2) if is_input else _LEAST_VALUES
     return bool(
-        len(sizes) >= least_values
+        len(sizes) >= _LEAST_VALUES
         and len(rows) - len(sizes) >= _LEAST_REPEATS * len(found.values)
         and sizes.max() <= _LARGEST_GROUP * len(rows)
     )

@@ -1,6 +1,5 @@
 """What a user says of a table's columns: which to predict, leave out, group by or weigh by."""
 
-import csv
 import difflib
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from xornet.data.tables.inference import Found, Survey
 from xornet.data.tables.layout import name_key
+from xornet.data.tables.names import split_names
 from xornet.data.tables.sheet import Cells, Sheet
 from xornet.errors import DataError, SettingError
 from xornet.graph.layers import Array
@@ -77,16 +77,6 @@ def find_places(
                     name = sheet.names[at]
                     raise SettingError(f"The column {name!r} is {role}, so it cannot be {other}.")
     return places
-
-
-def split_names(text: str) -> list[str]:
-    """At commas. A name that holds one goes in double quotes."""
-    return [
-        name
-        for names in csv.reader(text.splitlines(), skipinitialspace=True)
-        for name in names
-        if name
-    ]
 
 
 def find_targets(sheet: Sheet, target: Name | Sequence[Name]) -> tuple[int, ...]:

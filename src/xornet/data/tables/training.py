@@ -14,6 +14,7 @@ from xornet.data.dataset import MOST_BYTES, Dataset, Hints, check_bytes
 from xornet.data.logic.truth_tables import from_columns
 from xornet.data.spelling import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
+from xornet.data.tables.names import split_names
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.roles import (
     Name,
@@ -25,7 +26,6 @@ from xornet.data.tables.roles import (
     listed_columns,
     read_times,
     read_weights,
-    split_names,
 )
 from xornet.data.tables.sheet import Cells, Chunk, Sheet
 from xornet.data.tables.target import read_targets
