@@ -29,6 +29,7 @@ from xornet.data.tables.roles import (
 )
 from xornet.data.tables.sheet import Cells, Chunk, Sheet
 from xornet.data.tables.target import read_targets
+from xornet.data.tables.typed import from_memory
 from xornet.errors import DataError, SettingError
 from xornet.graph.interface import Column, Label
 from xornet.graph.layers import Array
@@ -131,8 +132,8 @@ def make_table(
     `y` holds numbers, or indices into `labels`; a matrix has a column for each target. The weights
     must be positive. Columns that are of no use are left out, unless all are such.
     """
-    with open_table(features, Hints(), ()) as sheet:
-        chunk = _whole(sheet)
+    sheet = from_memory(features)
+    chunk = _whole(sheet)
     rows = len(chunk.lines)
     if len(y) != rows:
         raise DataError(f"There are {rows:,} rows, but {len(y):,} targets.")
