@@ -33,6 +33,7 @@ def test_a_version_1_convolutional_file_gives_its_answers():
     np.testing.assert_allclose(model.run(expected["x"]), expected["outputs"], atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
 def test_a_version_1_table_file_still_reads_raw_rows():
     model, expected = stored("table")
     rows = pd.DataFrame(expected["rows"])

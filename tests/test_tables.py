@@ -91,6 +91,7 @@ def test_row_order_ids_and_constants_change_nothing():
     np.testing.assert_array_equal(first.predict_proba(frame), second.predict_proba(frame))
 
 
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
 def test_columns_may_be_reordered_added_or_lack_the_target(model):
     frame = shop()
     expected = model.predict(frame)
@@ -230,16 +231,6 @@ def test_a_header_of_numbers_is_no_row(header, target, command):
         in command("train", "t.csv", "--target", target, "--epochs", 1, "-o", "m").err
     )
     assert command("predict", "m", "t.csv").out.count("\n") == 51
-
-
-def test_a_column_that_could_be_used_says_how(command):
-    times, masses = (
-        [form.format(*divmod(at, 60)) for at in range(400)] for form in ("{}:{:02}", "{}.{} kg")
-    )
-    shop().assign(time=times, mass=masses).to_csv("t.csv", index=False)
-    report = command("train", "t.csv", "--target", "sold", "--epochs", 1).err
-    assert "time (times of day" in report
-    assert "mass (numbers with units" in report
 
 
 def test_an_empty_target_and_a_target_apart_are_named():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from xornet.errors import (
     DataError,
+    DataWarning,
     DivergedError,
     LearningWarning,
     MissingExtraError,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DataError",
+    "DataWarning",
     "DivergedError",
     "LearningWarning",
     "MLPClassifier",

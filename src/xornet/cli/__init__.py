@@ -5,15 +5,16 @@ import gc
 import logging
 import signal
 import sys
+import warnings
 
 import click
 
 from xornet import __version__
-from xornet.cli import inspect, learn, train
+from xornet.cli import inspect, learn, predict, train
 from xornet.cli.output import remark
 from xornet.cli.signals import signals
 from xornet.cli.streams import guarded_streams
-from xornet.errors import XornetError
+from xornet.errors import DataWarning, XornetError
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -27,7 +28,7 @@ def xornet() -> None:
 
 for _command in (
     train.train,
-    inspect.predict,
+    predict.predict,
     inspect.evaluate,
     inspect.show,
     inspect.export,
@@ -50,7 +51,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     logger = logging.getLogger("xornet")
     logger.handlers, logger.level = [_Remarks()], logging.INFO
-    with guarded_streams(), signals.handled():
+    with guarded_streams(), signals.handled(), warnings.catch_warnings():
+        warnings.simplefilter("always", DataWarning)
+        warnings.showwarning = lambda message, *_: remark(str(message))
         _run()
 
 

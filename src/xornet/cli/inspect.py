@@ -1,70 +1,21 @@
-"""The commands that take a saved model: `predict`, `eval`, `show` and `export`."""
+"""The commands that take a saved model: `eval`, `show` and `export`."""
 
 from __future__ import annotations
 
 import json
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from xornet.cli.inputs import open_arrays, open_model
 from xornet.cli.options import Range, pixels_option, table_options, task_option, threads_option
-from xornet.cli.output import remark
 
 if TYPE_CHECKING:
     from xornet.graph.layers import Array
     from xornet.model import Model
 
-_ROWS_AT_ONCE = 16_384
 _MOST_SHOWN = 20
-
-
-@click.command()
-@click.argument("model_file", metavar="MODEL")
-@click.argument("data", nargs=-1, required=True)
-@click.option("--probabilities", is_flag=True, help="Add each class's probability.")
-@task_option
-@pixels_option
-@table_options
-@threads_option
-def predict(
-    model_file: str,
-    data: tuple[str, ...],
-    probabilities: bool,
-    task: str | None,
-    pixels: Range | None,
-    threads: int | None,
-    **hints: Any,
-) -> None:
-    """Print a CSV with MODEL's prediction for each row of DATA, or for each image file.
-
-    A table may come with or without its target; - reads it from standard input. Where DATA has test
-    rows, as IDX folders and the built-in sets do, it takes those.
-    """
-    from xornet.cli.predictions import PredictionWriter
-    from xornet.data.dataset import Hints
-    from xornet.data.sources import is_table
-
-    model = open_model(model_file, threads, task)
-    with_values = not task and model.interface.is_task_guessed(model.graph)
-    if with_values:
-        remark(
-            "The file does not show whether its outputs are class scores, so both the largest one's "
-            "class and the values are given. --task chooses."
-        )
-    writer = PredictionWriter(model, probabilities, with_values, sys.stdout.buffer)
-    if len(data) == 1 and is_table(data[0]):
-        for rows in model.read(data[0], Hints(**hints)):
-            writer.write(rows.x)
-    else:
-        dataset, x = open_arrays(model, data, pixels)
-        for start in range(0, len(x), _ROWS_AT_ONCE):
-            writer.write(
-                x[start : start + _ROWS_AT_ONCE], dataset.row_names[start : start + _ROWS_AT_ONCE]
-            )
-    writer.finish()
 
 
 @click.command("eval")

@@ -53,6 +53,8 @@ def _oldest_version_for(graph: Graph, interface: Interface) -> int:
 
     if graph.output_offset is not None or interface.input_range:
         return 2
+    if any(column.needs_version_2 for column in interface.columns):
+        return 2
     return 2 if any(needs_version_2(node.layer) for node in graph.nodes) else 1
 
 

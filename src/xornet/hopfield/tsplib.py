@@ -201,7 +201,7 @@ def _from_table(path: str | os.PathLike[str]) -> Cities:
 
     columns = [
         (column.name.lower(), values)
-        for column, values in read_columns(path, 8 * MOST_BYTES)
+        for column, values in read_columns(path, 8 * MOST_BYTES)[0]
         if column.kind == "number"
     ]
     named = dict(columns)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from xornet.data.tables.encoding import fit_column
 from xornet.data.tables.layout import name_key
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.training import WEIGHT_NOTE, Table
-from xornet.errors import DataError, SettingError
+from xornet.errors import DataError, DataWarning, SettingError
 from xornet.graph.interface import Column, Interface
 from xornet.graph.layers import Array
 
@@ -50,10 +51,12 @@ def open_test(test: Any, training_data: Any, table: Table, hints: Hints) -> Test
     )
     # A row counts if it has every target, and is known if the model could get it right.
     is_known: list[Any] = [np.zeros(0, bool)]
-    for _, y in read_rows(test, interface, 0, hints, with_target=True):
-        assert y is not None
-        is_known.append((y >= 0 if table.labels else ~np.isnan(y)).all(axis=1))
-    weights = _read_weights(test, interface, hints)
+    # Any doubts about the rows are told once, when they are scored.
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        for _, y in read_rows(test, interface, 0, hints, with_target=True):
+            assert y is not None
+            is_known.append((y >= 0 if table.labels else ~np.isnan(y)).all(axis=1))
+        weights = _read_weights(test, interface, hints)
     counts = np.concatenate(is_known)
     if weights is not None:
         if (is_bad := (weights < 0) | (np.isnan(weights) & counts)).any():

@@ -78,7 +78,7 @@ def _as_groups(found: Found) -> tuple[Array, Array]:
 
 
 def _could_be_id(found: Found) -> bool:
-    if found.column.kind == "date" or (found.values % 1 > 0).any():
+    if found.column.kind == "date" or found.column.unit or (found.values % 1 > 0).any():
         return False
     rows, groups = _as_groups(found)
     sizes = np.bincount(groups)

@@ -1,13 +1,12 @@
 """What a user says of a table's columns: which to predict, leave out, group by or weigh by."""
 
-import difflib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from xornet.data.tables.inference import Found, Survey
-from xornet.data.tables.layout import name_key
+from xornet.data.tables.layout import find_column, name_key
 from xornet.data.tables.names import split_names
 from xornet.data.tables.sheet import Cells, Sheet
 from xornet.errors import DataError, SettingError
@@ -82,7 +81,7 @@ def find_places(
 def find_targets(sheet: Sheet, target: Name | Sequence[Name]) -> tuple[int, ...]:
     """A text that is no column's name may list several."""
     names = [target] if isinstance(target, str | int) else target
-    if isinstance(target, str) and not _matches(sheet, target):
+    if isinstance(target, str) and name_key(target) not in map(name_key, sheet.names):
         names = split_names(target) or names
     places = tuple(find_column(sheet, name) for name in names)
     if len(set(places)) < len(places):
@@ -92,39 +91,9 @@ def find_targets(sheet: Sheet, target: Name | Sequence[Name]) -> tuple[int, ...]
     return tuple(sorted(places)) if has_namesakes else places
 
 
-def listed_columns(sheet: Sheet) -> str:
-    return "the columns " + ", ".join(sheet.names[:30]) + ", …" * (sheet.width > 30)
-
-
-def _matches(sheet: Sheet, name: str) -> list[int]:
-    exact = [at for at, other in enumerate(sheet.names) if other == name.strip()]
-    return exact or [
-        at for at, other in enumerate(sheet.names) if name_key(other) == name_key(name)
-    ]
-
-
-def find_column(sheet: Sheet, wanted: Name) -> int:
-    text = str(wanted).strip()
-    matches = _matches(sheet, text)
-    if len(matches) > 1:
-        raise DataError(
-            f"{sheet.source} has {len(matches)} columns named {text!r}: give its number, from 1."
-        )
-    if matches or (text.isdecimal() and 1 <= int(text) <= sheet.width):
-        return matches[0] if matches else int(text) - 1
-    if sheet.header is None:
-        raise SettingError(
-            f"{sheet.source} has no header, "
-            f"so give a column as a number from 1 to {sheet.width}, not {text!r}."
-        )
-    near = difflib.get_close_matches(text, sheet.names, 1)
-    hint = f"Did you mean {near[0]!r}?" if near else f"It has {listed_columns(sheet)}."
-    raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")
-
-
 def read_weights(survey: Survey, name: str, cells: Cells) -> Found:
     """NaN where a cell is empty."""
-    found = survey.read(name, cells, cure=". Correct it")
+    found = survey.by_content(name, cells, cure=". Correct it")
     if found.column.kind != "number":
         raise DataError(f"The weights, column {name!r} of {cells.source}, must all be numbers.")
     if (is_negative := found.values < 0).any():
@@ -135,7 +104,7 @@ def read_weights(survey: Survey, name: str, cells: Cells) -> Found:
 
 
 def read_times(survey: Survey, name: str, cells: Cells) -> Found:
-    found = survey.read(name, cells, cure=". Correct it, or empty the cell")
+    found = survey.by_content(name, cells, cure=". Correct it, or empty the cell")
     if found.column.kind == "category":
         raise DataError(f"The time, column {name!r} of {cells.source}, must hold dates or numbers.")
     return found

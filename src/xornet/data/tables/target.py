@@ -24,7 +24,7 @@ def read_targets(
     survey: Survey, targets: Sequence[tuple[str, Cells]], task: str | None, inputs: Sequence[Found]
 ) -> tuple[list[Found], Labels]:
     """`targets` are names with their cells. Several must all be numbers, or have the same two values."""
-    found = [survey.read(name, cells, cure=_CURE) for name, cells in targets]
+    found = [survey.by_content(name, cells, cure=_CURE) for name, cells in targets]
     if len(targets) > 1 and task != "regression":
         names = ", ".join(repr(name) for name, _ in targets)
         if task == "classification":
@@ -63,16 +63,15 @@ def _read(
     if not len(present) or column.categories == ("",):
         raise DataError(f"The target {name!r} is empty in every row of {cells.source}.")
     beside = ((each.values[has_value], each.column.kind == "category") for each in inputs)
-    if task == "regression" or (
-        task is None and column.kind == "number" and not are_classes(present, beside)
-    ):
+    is_number = column.kind == "number" and not cells.is_category
+    if task == "regression" or (task is None and is_number and not are_classes(present, beside)):
         if column.kind != "number":
             texts = map(str, cells.values.to_pylist())
             row = next((at for at, text in enumerate(texts) if re.search(r"[^\d.,\s-]", text)), 0)
             raise cells.error(row, "is not a number, which a target for regression must be")
         return Found(dataclasses.replace(column, kind="target"), values), ()
     labels: list[Any]
-    if column.kind == "number":
+    if column.kind == "number" and not column.unit:
         numbers, first_rows = np.unique(present, return_index=True)
         spellings = cells.values.filter(has_value).take(first_rows).to_pylist()
         labels = [

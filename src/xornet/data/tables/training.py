@@ -1,7 +1,6 @@
 """A table read whole for training: its targets, and the columns that can predict them."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,20 +13,19 @@ from xornet.data.dataset import MOST_BYTES, Dataset, Hints, check_bytes
 from xornet.data.logic.truth_tables import from_columns
 from xornet.data.spelling import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
+from xornet.data.tables.layout import find_column, listed_columns
 from xornet.data.tables.names import split_names
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.roles import (
     Name,
     Places,
     Roles,
-    find_column,
     find_places,
     find_targets,
-    listed_columns,
     read_times,
     read_weights,
 )
-from xornet.data.tables.sheet import Cells, Chunk, Sheet
+from xornet.data.tables.sheet import Cells, Chunk, Sheet, without_padding
 from xornet.data.tables.target import read_targets
 from xornet.data.tables.typed import from_memory
 from xornet.errors import DataError, SettingError
@@ -37,7 +35,6 @@ from xornet.graph.layers import Array
 WEIGHT_NOTE = "the weight"
 """Why the column of weights is unused."""
 _BITS = {"0": 0, "1": 1, "-": -1, "x": -1, "": -1}
-_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +92,17 @@ def read_table(
     """A `Dataset` if it is a truth table."""
     roles = roles or Roles()
     with open_table(data, hints, _expected_names(target, [*ignore, *roles.names])) as sheet:
-        chunk, remarks = _whole(sheet), []
+        chunk, remarks = _whole(sheet), sheet.remarks
     if sheet.header is None and str(target).isdecimal() and int(str(target)) > sheet.width:
         sheet, chunk = _with_header_of_numbers(sheet, chunk, str(target))
+    trimmed = without_padding(sheet, chunk)
+    if sheet.header:
+        # Without a header, new rows are matched by their number of cells, so those all stay.
+        sheet, chunk = trimmed
     if (
         not (ignore or roles.names)
         and task in (None, "logic")
-        and (rule := _truth_table(sheet, chunk, target, task))
+        and (rule := _truth_table(*trimmed, target, task))
     ):
         return rule
     if task == "logic" and (target is None or len(find_targets(sheet, target)) == 1):
@@ -110,13 +111,9 @@ def read_table(
         )
     if target is None:
         raise SettingError(
-            f"Give the target: the column to predict. {sheet.source} has {listed_columns(sheet)}."
+            f"Give the target: the column to predict. {sheet.source} has {listed_columns(sheet.names)}."
         )
     places = find_places(sheet, target, ignore, roles)
-    first_cell, last_cell = (str(chunk.columns[0][at].as_py()) for at in (0, -1))
-    if _TOTAL.fullmatch(last_cell) and not _TOTAL.fullmatch(first_cell):
-        remarks.append(f"Left out line {chunk.lines[-1]}, a total.")
-        chunk = chunk.where(chunk.lines != chunk.lines[-1])
     return _table(sheet, chunk, places, task, hints.dates, remarks)
 
 
@@ -301,13 +298,14 @@ def _truth_table(
     return from_columns(sheet.source, sheet.header, bits, targets, is_declared=task == "logic")
 
 
-def read_columns(data: Any, most_bytes: int) -> list[Found]:
-    """Every column by its kind, with no target chosen and nothing left out."""
+def read_columns(data: Any, most_bytes: int) -> tuple[list[Found], list[str]]:
+    """Every column by its kind, with no target chosen and none left out; and any remarks."""
     with open_table(data, Hints(), ()) as sheet:
         chunk = _whole(sheet, most_bytes)
     survey, cells = _surveyed(sheet, chunk, None)
     names = sheet.names
-    return [survey.read(name, column) for name, column in zip(names, cells, strict=True)]
+    columns = [survey.read(name, column) for name, column in zip(names, cells, strict=True)]
+    return columns, sheet.remarks
 
 
 def _surveyed(sheet: Sheet, chunk: Chunk, dates: str | None) -> tuple[Survey, list[Cells]]:
