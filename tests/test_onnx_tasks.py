@@ -1,5 +1,9 @@
 """What an imported graph's outputs mean: labels, probabilities and values."""
 
+import json
+import runpy
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -143,6 +147,51 @@ def test_exports_keep_the_strictness_of_a_float64_comparison(kind, element, tmp_
     np.testing.assert_array_equal(xornet.load(tmp_path / "m.onnx").run(x), expected)
 
 
+@pytest.mark.parametrize("element", ["float", "double"])
+@pytest.mark.parametrize("kind", ["Greater", "GreaterOrEqual"])
+@pytest.mark.parametrize(("last", "middle"), [("Sigmoid", 0.5), ("Identity", 0)])
+def test_a_tie_gets_the_files_own_label(last, middle, kind, element, tmp_path):
+    proto = parsed(
+        f"({element}[N,3] x) => ({element}[N,3] y, int64[N,3] l) <{element} c = {{{middle}}}>"
+        f"{{ y = {last}(x) e = {kind}(y, c) l = Cast<to=7>(e) }}"
+    )
+    x = np.array([[-1e-5, 0, 1e-5]], {"float": np.float32, "double": np.float64}[element])
+    model, expected = Model(*convert(proto)), in_runtime(proto, x)[1].tolist()
+    assert model.predict(x).tolist() == expected
+    for name in "m.safetensors", "m.onnx", "m.py":
+        model.export(tmp_path / name)
+    assert xornet.load(tmp_path / "m.safetensors").predict(x).tolist() == expected
+    assert in_runtime(onnx.load(tmp_path / "m.onnx"), np.float32(x))[1].tolist() == expected
+    assert [runpy.run_path(tmp_path / "m.py")["predict"](x[0].tolist())] == expected
+
+
+@pytest.mark.parametrize("ending", ["y = Identity(t)", "y = MatMul(t, w)"])
+def test_a_straight_through_sum_that_packs_nothing_is_computed_as_written(ending):
+    proto = parsed(
+        "(float[N,2] x) => (float[N,2] y) <float s = {0.001}, float[2,2] w = {1, 2, 4, 8}>"
+        f"{{ e = Sign(x) q = Mul(e, s) a = Sub(q, x) t = Add(a, x) {ending} }}"
+    )
+    x = np.float32([[50_000, -3000], [1e9, 0.5]])
+    np.testing.assert_allclose(Model(*convert(proto)).run(x), in_runtime(proto, x)[0], rtol=1e-6)
+
+
+def weighted(weights):
+    return parsed(
+        f"(double[N,3] x) => (double[N,1] y) <double[3,1] w = {{{weights}}}> {{ y = MatMul(x, w) }}"
+    )
+
+
+@pytest.mark.parametrize("weights", ["1, -1, 0", "0.001, -0.001, 7", "0.3, 0.7, -1"])
+def test_exports_refuse_float64_weights_that_cancel(weights, tmp_path):
+    with pytest.raises(SettingError, match="needs float64"):
+        Model(*convert(weighted(weights))).export(tmp_path / "m.py")
+
+
+def test_other_float64_weights_export_with_a_warning(tmp_path, caplog):
+    Model(*convert(weighted("0.001, -1, 0"))).export(tmp_path / "m.py")
+    assert "7 digits" in caplog.text
+
+
 @pytest.mark.parametrize("body", ["a, b = Split<axis=1>(x) y = Sub(b, a)", "y = Sin(x)"])
 def test_exports_refuse_a_float64_graph_that_uses_its_inputs_last_digits(body, tmp_path):
     model = Model(*convert(parsed(f"(double[N,2] x) => (double[N,M] y) {{ {body} }}")))
@@ -170,18 +219,45 @@ def test_a_label_that_saturated_scores_cannot_give_is_left_out():
     assert not Model(*convert(parsed(text))).interface.labels
 
 
-def test_nodes_added_before_an_exports_scaling_are_run(tmp_path):
+def exported(model, path, has_digest):
+    model.export(path)
+    proto = onnx.load(path)
+    if not has_digest:
+        notes = json.loads(proto.metadata_props[0].value)
+        del notes["digest"]
+        proto.metadata_props[0].value = json.dumps(notes)
+    return proto
+
+
+def divide_in_front(proto, given):
+    dtype = helper.tensor_dtype_to_np_dtype(given.type.tensor_type.elem_type)
+    proto.graph.initializer.append(numpy_helper.from_array(np.array(255, dtype), "full"))
+    proto.graph.node.insert(0, helper.make_node("Div", ["raw", "full"], [given.name]))
+    given.name = "raw"
+
+
+@pytest.mark.parametrize("has_digest", [True, False])
+def test_a_tables_export_is_refused_once_nodes_stand_before_it(has_digest, tmp_path):
+    model = xornet.load(Path(__file__).parent / "fixtures/version1-table.safetensors")
+    proto = exported(model, tmp_path / "m.onnx", has_digest)
+    assert convert(proto)[1].columns == model.interface.columns
+    inputs = proto.graph.input
+    divide_in_front(
+        proto,
+        next(each for each in inputs if each.type.tensor_type.elem_type == TensorProto.DOUBLE),
+    )
+    with pytest.raises(ModelError, match="inputs"):
+        convert(proto)
+
+
+@pytest.mark.parametrize("has_digest", [True, False])
+def test_nodes_added_before_an_exports_scaling_are_run(has_digest, tmp_path):
     proto = parsed(
         "(double[N,2] x) => (float[N,2] y) <double[2] m = {10, 20}, float[2,2] w = {1, 2, 3, 4}>"
         "{ a = Sub(x, m) b = Cast<to=1>(a) y = MatMul(b, w) }"
     )
-    Model(*convert(proto)).export(tmp_path / "m.onnx")
-    edited = onnx.load(tmp_path / "m.onnx")
-    first = edited.graph.input[0]
-    dtype = helper.tensor_dtype_to_np_dtype(first.type.tensor_type.elem_type)
-    edited.graph.initializer.append(numpy_helper.from_array(np.array(255, dtype), "full"))
-    edited.graph.node.insert(0, helper.make_node("Div", ["raw", "full"], [first.name]))
-    first.name = "raw"
+    edited = exported(Model(*convert(proto)), tmp_path / "m.onnx", has_digest)
+    divide_in_front(edited, edited.graph.input[0])
     np.testing.assert_allclose(Model(*convert(edited)).run([[255, 510]]), [[-63, -90]], rtol=1e-5)
 
 

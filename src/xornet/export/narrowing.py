@@ -1,5 +1,6 @@
 """A graph as exports compute it: in float32, on machines that may treat denormal numbers as 0."""
 
+import logging
 import math
 from dataclasses import replace
 
@@ -9,23 +10,49 @@ from xornet.errors import SettingError
 from xornet.graph.folding import rewritten
 from xornet.graph.graph import Graph, Node, Scaling
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Activation, Affine, Array, Divide, Layer, Threshold, is_above_zero
+from xornet.graph.layers import (
+    Activation,
+    Affine,
+    Array,
+    Divide,
+    Layer,
+    Threshold,
+    Weighted,
+    is_above_zero,
+)
 from xornet.graph.structure import Concat, Reshape
 
 _FAR = 2**16
 """A shift beyond this leaves a float32 sum too few digits for the part that varies."""
+_CANCELLED = 1e-12
+"""Weights whose sum is a smaller share of their sizes take away what their inputs have in common."""
+_FEW_WEIGHTS = 16
 
 
 def for_export(graph: Graph, interface: Interface) -> Graph:
     if graph.dtype == "float64" and interface.is_imported:
         graph = _with_first_steps_as_scaling(graph)
-        if _uses_last_digits(graph) or any(_needs_float64(layer) for layer, _ in graph.nodes):
-            raise SettingError(
-                "This model needs float64 for its large numbers or integers, and exports compute "
-                "in float32. Save it as .safetensors, or use the file that it came from."
-            )
+        _check_float32_will_do(graph, interface)
     nodes = tuple(node._replace(layer=_narrowed(node.layer)) for node in graph.nodes)
     return replace(graph, nodes=nodes, dtype="float32")
+
+
+def _check_float32_will_do(graph: Graph, interface: Interface) -> None:
+    """A file does not say how large its inputs are, so what is only in doubt gets a warning."""
+    is_centred = graph.scaling is not None and graph.scaling.offset.all()
+    is_short = max(map(abs, interface.input_range or [math.inf])) <= _FAR
+    may_be_long = not (is_centred or is_short)
+    needs_float64 = any(_needs_float64(layer) for layer, _ in graph.nodes)
+    if needs_float64 or _uses_last_digits(graph, may_be_long):
+        raise SettingError(
+            "This model needs float64 for its large numbers or integers, and exports compute "
+            "in float32. Save it as .safetensors, or use the file that it came from."
+        )
+    if may_be_long:
+        logging.getLogger("xornet").warning(
+            "This model computes in float64, and its export keeps 7 digits of each input. "
+            "If later digits matter, as a timestamp's do, save it as .safetensors."
+        )
 
 
 def _with_first_steps_as_scaling(graph: Graph) -> Graph:
@@ -50,7 +77,7 @@ def _with_first_steps_as_scaling(graph: Graph) -> Graph:
     return replace(rewritten(graph, replacements), scaling=scaling)
 
 
-def _uses_last_digits(graph: Graph) -> bool:
+def _uses_last_digits(graph: Graph, may_be_long: bool) -> bool:
     """Whether inputs meet each other or a periodic function, as timestamps and identifiers do."""
     is_raw = [True]
     for layer, inputs in graph.nodes:
@@ -59,8 +86,26 @@ def _uses_last_digits(graph: Graph) -> bool:
             return True
         if raw_inputs and isinstance(layer, Activation) and layer.name in ("sin", "cos"):
             return True
+        if raw_inputs and may_be_long and isinstance(layer, Weighted) and _takes_differences(layer):
+            return True
         is_spent = isinstance(layer, Threshold) or "weights" in layer.arrays()
         is_raw.append(raw_inputs > 0 and not is_spent)
+    return False
+
+
+def _takes_differences(layer: Weighted) -> bool:
+    """Whether all of a neuron's weights cancel, or two of them do. Trained ones hardly ever do."""
+    taps = layer.by_tap()
+    for weights in taps.reshape(-1, taps.shape[-1]).T:
+        sizes = np.abs(weights)
+        # Among many weights, some two are opposite by chance.
+        is_largest = sizes == sizes.max()
+        has_opposites = np.ptp(weights[is_largest]) > 0 or (
+            np.count_nonzero(weights) <= _FEW_WEIGHTS
+            and np.isin(weights[weights > 0], -weights).any()
+        )
+        if has_opposites or abs(weights.sum()) < _CANCELLED * sizes.sum():
+            return True
     return False
 
 

@@ -74,7 +74,8 @@ def find_interface(
             if len(item.labels) > 1:
                 interface = replace(numbered, labels=_plain(item.labels))
         elif isinstance(item, Step) and _is_yes_or_no(item, scores, graph):
-            interface = Interface("logic", (0, 1), is_imported=True)
+            tie_is_no = None if item.cases[1].any() else True
+            interface = Interface("logic", (0, 1), is_imported=True, tie_is_no=tie_is_no)
         else:
             cause = item.error if isinstance(item, Refused) else "it is not the largest score's"
             logging.getLogger("xornet").warning(
@@ -115,4 +116,8 @@ def _before_scaling(value: Value) -> Value:
 def _is_yes_or_no(step: Step, scores: Tensor, graph: Graph) -> bool:
     middle = Interface("logic", (0, 1), is_imported=True).middle(graph)
     is_at_middle = step.source.value is scores.value and np.all(step.pivot == middle)
-    return bool(is_at_middle and np.all(step.cases[0] == 0) and np.all(step.cases[2] == 1))
+    below, at, above = step.cases
+    has_one_rule_for_ties = np.all(at == 0) or np.all(at == 1)
+    return bool(
+        is_at_middle and np.all(below == 0) and np.all(above == 1) and has_one_rule_for_ties
+    )

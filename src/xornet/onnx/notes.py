@@ -46,18 +46,35 @@ def read_notes(model: onnx.ModelProto) -> Notes | None:
     if not texts:
         return None
     notes: Notes = _codec().decode(json.loads(texts[0]), Notes, _KEY)
-    digest = _digest(model.graph, notes.start)
-    return notes if digest and notes.digest in ("", digest) else replace(notes, start="")
+    return notes if _is_unedited(model.graph, notes) else replace(notes, start="")
+
+
+def _is_unedited(graph: onnx.GraphProto, notes: Notes) -> bool:
+    if notes.digest:
+        return notes.digest == _digest(graph, notes.start)
+    # Older files have no digest. A scaling can be imported as written, but a table's encoding cannot,
+    # so that is known by the names that its nodes were given.
+    names = [node.name for node in _makers(graph, notes.start)]
+    numbered = {f"node{number}" for number in range(len(names))}
+    return bool(notes.interface.columns and names) and set(names) == numbered
+
+
+def _makers(graph: onnx.GraphProto, tensor: str) -> list[onnx.NodeProto]:
+    wanted, makers = {tensor}, []
+    for node in reversed(graph.node):
+        if not wanted.isdisjoint(node.output):
+            wanted.update(node.input)
+            makers.append(node)
+    return makers
 
 
 def _digest(graph: onnx.GraphProto, tensor: str) -> str:
     """Of the nodes and constants that make a tensor. It is empty if no node does."""
     wanted, parts = {tensor}, []
-    for node in reversed(graph.node):
-        if not wanted.isdisjoint(node.output):
-            wanted.update(node.input)
-            parts += [node.op_type.encode(), *(name.encode() for name in node.input)]
-            parts += [each.SerializeToString() for each in node.attribute]
+    for node in _makers(graph, tensor):
+        wanted.update(node.input)
+        parts += [node.op_type.encode(), *(name.encode() for name in node.input)]
+        parts += [each.SerializeToString() for each in node.attribute]
     if not parts:
         return ""
     parts += [each.SerializeToString() for each in graph.initializer if each.name in wanted]

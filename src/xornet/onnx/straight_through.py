@@ -1,8 +1,8 @@
 """The straight-through estimator, sign(x) − f(x) + f(x), which exporters write out in full.
 
 In floats the two copies of f(x) leave behind only their own rounding error. For a sign of ±1 that
-is at most one last digit until |f(x)| passes 2²⁴, so the sum is taken to be the sign. Any other sum
-is computed as it is written.
+is at most one last digit until |f(x)| passes 2²⁴, so the sum is taken to be the sign in a graph with
+binary weights, whose packing depends on that. Any other sum is computed as it is written.
 """
 
 from collections import Counter
@@ -30,7 +30,10 @@ def add_up(total: Value, first: Value, second: Value, sign: int) -> Value:
         (step,) = left
         is_step = step.is_step and terms[step] == 1 and step.size == total.size
         if is_step and all(_is_smoothing(term, step) for term in terms):
-            return step
+            parts = _elementwise_ancestors(total, set())
+            if any(isinstance(part.layer, Refused) for part in parts):
+                return step
+            return replace(step, as_written=total)
     return replace(total, terms=terms if len(terms) <= _MOST_TERMS else None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xornet.errors import ModelError
 from xornet.graph.graph import Graph, Node, check_layer, check_size
-from xornet.graph.layers import Array, Clip, Layer, Size
+from xornet.graph.layers import Array, Clip, Layer, Size, Weighted
 from xornet.graph.structure import Reshape, Take
 
 
@@ -37,6 +37,8 @@ class Value:
     """Whether it is a sign, or some other function of one."""
     terms: dict[Value, int] | None = None
     """If it is a sum: how often each other value is in it."""
+    as_written: Value | None = None
+    """If it is a sign that stands for a straight-through sum: that sum."""
 
     def then(self, layer: Layer, *others: Value) -> Value:
         inputs = (self, *others)
@@ -65,6 +67,14 @@ class Value:
 
 
 def to_graph(origin: Value, output: Value) -> Graph:
+    """Signs stand for straight-through sums only where there are binary weights to pack."""
+    graph = _in_order(origin, output, keeps_sums=False)
+    if any(isinstance(layer, Weighted) and layer.is_binary for layer, _ in graph.nodes):
+        return graph
+    return _in_order(origin, output, keeps_sums=True)
+
+
+def _in_order(origin: Value, output: Value, keeps_sums: bool) -> Graph:
     """The values that `output` needs, each after its inputs."""
     numbers = {origin: 0}
     nodes: list[Node] = []
@@ -73,6 +83,11 @@ def to_graph(origin: Value, output: Value) -> Graph:
         value = pending[-1]
         if value in numbers:
             pending.pop()
+        elif keeps_sums and value.as_written:
+            if value.as_written in numbers:
+                numbers[value] = numbers[value.as_written]
+            else:
+                pending.append(value.as_written)
         elif missing := [source for source in value.inputs if source not in numbers]:
             pending += missing
         elif isinstance(value.layer, Refused):
