@@ -26,6 +26,8 @@ from xornet.graph.summary import summarise
 from xornet.kernels.jit.threads import check_threads, thread_count
 
 if TYPE_CHECKING:
+    from xornet.attribution.importance import Importance
+    from xornet.attribution.shapley import Contributions
     from xornet.data.tables.applying import Rows
 
 
@@ -87,11 +89,45 @@ class Model:
         """A column for each of `interface.labels`; with several yes-or-no outputs, each one's yes."""
         return self._on_rows(self.chances, data)
 
-    def _on_rows(self, function: Callable[[Any], Array], data: Any) -> Array:
+    def importance(
+        self, data: Any, y: ArrayLike | None = None, *, seed: int = 0, hints: Hints | None = None
+    ) -> "Importance":
+        """Each column's permutation importance: a dict, the largest first, that prints as bars.
+
+        That is the rise in loss when the column is shuffled or, if there is no target in `data` or
+        `y`, how far the predictions move. `data` is what `predict` or `xornet.train` takes. Of
+        many rows, a random sample is used.
+        """
+        from xornet.attribution.importance import permutation_importance
+        from xornet.attribution.sample import sample_with_targets
+        from xornet.attribution.subject import Subject
+
+        subject = Subject(self)
+        return permutation_importance(subject, sample_with_targets(subject, data, y, hints, seed))
+
+    def contributions(
+        self, data: Any, row: Any, *, seed: int = 0, hints: Hints | None = None
+    ) -> "Contributions":
+        """Each column's Shapley value: its share of one prediction minus the mean one for `data`.
+
+        `row` is an index into `data`, from 0, or a row of its own, such as a record.
+        """
+        from xornet.attribution.sample import row_and_background
+        from xornet.attribution.shapley import shapley_values
+        from xornet.attribution.subject import Subject
+
+        subject = Subject(self)
+        return shapley_values(subject, *row_and_background(subject, data, row, hints, seed), seed)
+
+    def takes_as_table(self, data: Any) -> bool:
+        """Whether `data` goes through `read`, and is not already rows as `run` takes them."""
         has_names = self.interface.input_names and (
             hasattr(data, "columns") or isinstance(data, Mapping)
         )
-        if not (self.interface.columns or has_names or isinstance(data, str | os.PathLike)):
+        return bool(self.interface.columns or has_names or isinstance(data, str | os.PathLike))
+
+    def _on_rows(self, function: Callable[[Any], Array], data: Any) -> Array:
+        if not self.takes_as_table(data):
             return function(data)
         results = [function(rows.x) for rows in self.read(data)]
         return np.concatenate(results or [function(np.empty((0, *self.graph.input_size)))])

@@ -50,7 +50,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     logger = logging.getLogger("xornet")
-    logger.handlers, logger.level = [_Remarks()], logging.INFO
+    logger.handlers = [_Remarks()]
+    logger.setLevel(logging.INFO)
     with guarded_streams(), signals.handled(), warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
         warnings.showwarning = lambda message, *_: remark(str(message))

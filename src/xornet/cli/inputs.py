@@ -39,9 +39,7 @@ def open_arrays(
     shape = _image_shape(size, is_planar) if model.interface.is_imported else own_shape
     takes_bytes = model.interface.is_imported or model.interface.has_byte_pixels
     dataset = open_for_model(sources, shape, as_bytes=takes_bytes or bool(pixels))
-    x, known = dataset.x, model.interface.input_names
-    if len(known) == len(set(known)) and sorted(known) == sorted(dataset.input_names) and known:
-        x = x[:, [dataset.input_names.index(name) for name in known]]
+    x = dataset.in_order_of(model.interface.input_names)
     if pixels and not dataset.image_shape:
         raise click.UsageError("--pixels is for images.")
     if not pixels and dataset.image_shape and (x.dtype == np.uint8 or dataset.has_byte_range):

@@ -2,16 +2,19 @@
 
 import json
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from xornet.cli.inputs import open_model
-from xornet.cli.options import choice, sizes_option
+from xornet.cli.options import choice, sizes_option, table_options, task_option, threads_option
 from xornet.files import check_writable
 
 _KINDS = ("regions", "hidden", "network", "loss", "confusion", "compare", "training")
+_STEP_OPTIONS = ("x", "y", "hidden", "weights", "activation", "loss", "rate", "separable")
 
 
 def _numbers(
@@ -44,11 +47,30 @@ def _matrices(context: click.Context, parameter: click.Parameter, text: str | No
     return matrices
 
 
+def _picture(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".gif"):
+        raise click.BadParameter("its name must end in .png, .svg or .gif.")
+    if path:
+        check_writable(path)
+    return path
+
+
 @click.command()
-@click.argument("data", required=False)
+@click.argument("sources", metavar="[MODEL] [DATA]", nargs=-1)
 @click.option(
-    "--row", type=click.IntRange(1), default=1, metavar="N", help="Of DATA, from 1. Default: 1."
+    "--row", type=click.IntRange(1), metavar="N", help="Of DATA, from 1. Default for a step: 1."
 )
+@click.option(
+    "-o",
+    "--output",
+    type=Path,
+    callback=_picture,
+    metavar="FILE",
+    help="With MODEL, draw the bars: .png or .svg.",
+)
+@task_option
+@table_options
+@threads_option
 @click.option("--x", callback=_numbers, metavar="X,X", help="The inputs, in place of DATA.")
 @click.option("--y", callback=_numbers, metavar="Y,Y", help="The targets, in place of DATA.")
 @sizes_option
@@ -73,16 +95,48 @@ def _matrices(context: click.Context, parameter: click.Parameter, text: str | No
     type=click.IntRange(0),
     default=0,
     metavar="N",
-    help="For the weights, if none are given.",
+    help="For the sample of rows, or for a step's weights if none are given.",
 )
 @click.option("--format", "form", type=choice("text", "markdown", "json"), default="text")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--separable", is_flag=True, help="Say instead whether one neuron can learn DATA.")
-def explain(data: str | None, separable: bool, as_json: bool, form: str, **options: Any) -> None:
-    """Show every number of one step of backpropagation.
+def explain(sources: tuple[str, ...], as_json: bool, form: str, **options: Any) -> None:
+    """Say which columns MODEL relies on, or show one step of backpropagation.
 
-    DATA is a gate such as xor, a Boolean expression, any other truth table, or a built-in set.
+    With MODEL and DATA: each column's importance or, with --row, its part in that row's prediction.
+
+    With DATA alone: every number of one step. DATA is then a gate such as xor, a Boolean expression,
+    any other truth table, or a built-in set.
     """
+    form = "json" if as_json else form
+    shared = {name: options.pop(name) for name in ("row", "seed")}
+    of_step = {name: options.pop(name) for name in _STEP_OPTIONS}
+    if len(sources) > 2:
+        raise click.UsageError("Give MODEL and DATA, or DATA alone. Put an expression in quotes.")
+    if len(sources) == 2:
+        from xornet.cli import attribution
+
+        _refuse_given(of_step, "is for a step of backpropagation, which takes no MODEL")
+        if form == "markdown":
+            raise click.UsageError("With MODEL, the format is text or json.")
+        attribution.explain(sources[0], sources[1], form == "json", **shared, **options)
+        return
+    data = sources[0] if sources else None
+    if data and data.lower().endswith((".safetensors", ".onnx")):
+        raise click.UsageError(f"A model is explained on data: xornet explain {data} DATA.")
+    _refuse_given(options, "needs both MODEL and DATA")
+    _explain_step(data, form, row=shared["row"] or 1, seed=shared["seed"], **of_step)
+
+
+def _refuse_given(names: Container[str], problem: str) -> None:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        name = parameter.name or ""
+        if name in names and context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"{parameter.opts[0]} {problem}.")
+
+
+def _explain_step(data: str | None, form: str, separable: bool, **options: Any) -> None:
     from xornet.cli import lessons
 
     if separable:
@@ -98,21 +152,13 @@ def explain(data: str | None, separable: bool, as_json: bool, form: str, **optio
             }
             for v in verdicts
         ]
-        click.echo(json.dumps(as_data) if as_json or form == "json" else "\n".join(lines))
+        click.echo(json.dumps(as_data) if form == "json" else "\n".join(lines))
         return
     step = lessons.step(data, **options)
-    if as_json or form == "json":
+    if form == "json":
         click.echo(json.dumps(step.as_dict()))
     else:
         click.echo(step.markdown() if form == "markdown" else step)
-
-
-def _picture(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-    if path and path.suffix.lower() not in (".png", ".svg", ".gif"):
-        raise click.BadParameter("its name must end in .png, .svg or .gif.")
-    if path:
-        check_writable(path)
-    return path
 
 
 @click.command()

@@ -13,7 +13,9 @@ import click
 import numpy as np
 from matplotlib.figure import Figure
 
+from xornet.attribution.bars import Chart
 from xornet.cli.inputs import open_arrays
+from xornet.cli.output import remark
 from xornet.data.sources import is_table
 from xornet.errors import SettingError
 from xornet.explain import plots
@@ -23,6 +25,7 @@ from xornet.model import Model
 from xornet.network import NeuralNetwork
 
 _EPOCHS = 400
+_MOST_CHARTS = 8
 
 
 def draw(model: Model, data: str | None, kinds: Sequence[str], output: Path) -> None:
@@ -135,6 +138,18 @@ def _animate(output: Path, model: Model, x: Array, y: Array) -> None:
 def draw_tour(places: Any, cities: list[int], length: float, output: Path) -> None:
     figure = Figure((6, 5), layout="constrained")
     plots.tour(places, cities, figure.subplots()).set_title(f"Length {length:,}")
+    _save(figure, output)
+
+
+def draw_charts(charts: list[Chart], output: Path) -> None:
+    if len(charts) > _MOST_CHARTS:
+        remark(f"The picture shows the first {_MOST_CHARTS} of {len(charts):,} outputs.")
+    charts = charts[:_MOST_CHARTS]
+    letters = max(len(bar.label) for chart in charts for bar in chart.shown())
+    height = len(charts) * (1.2 + 0.28 * len(charts[0].shown()))
+    figure = Figure((6 + 0.09 * letters, height), layout="constrained")
+    for number, chart in enumerate(charts, 1):
+        plots.columns(chart, figure.add_subplot(len(charts), 1, number))
     _save(figure, output)
 
 

@@ -73,6 +73,12 @@ class Dataset:
     def image_shape(self) -> Size:
         return self.x.shape[1:] if self.x.ndim > 2 else ()
 
+    def in_order_of(self, names: tuple[str, ...]) -> Array:
+        """`x`, with its columns in the order of these names if they are its own."""
+        if names and len(names) == len(set(names)) and sorted(names) == sorted(self.input_names):
+            return self.x[:, [self.input_names.index(name) for name in names]]
+        return self.x
+
     @property
     def targets(self) -> Array:
         if self.y is None:

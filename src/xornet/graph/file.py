@@ -51,7 +51,7 @@ def _oldest_version_for(graph: Graph, interface: Interface) -> int:
             return layer.name in ("floor", "float16", "float32")
         return isinstance(layer, Divide | Mask) or "zero_until" in layer.arrays()
 
-    if graph.output_offset is not None or interface.input_range:
+    if graph.output_offset is not None or interface.input_range or interface.tie_is_no:
         return 2
     if any(column.needs_version_2 for column in interface.columns):
         return 2

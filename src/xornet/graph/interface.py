@@ -121,6 +121,8 @@ class Interface:
     """Points of the training curve: the epoch, the loss and any validation loss."""
     input_range: tuple[int, ...] | None = field(default=None, metadata=OMITTED_IF_UNSET)
     """If the graph's results hold only for whole numbers as inputs: the lowest and the highest."""
+    tie_is_no: bool | None = field(default=None, metadata=OMITTED_IF_UNSET)
+    """Whether a yes-or-no output that is exactly halfway means no, as in a file with `p > 0.5`."""
 
     def is_task_guessed(self, graph: Graph) -> bool:
         """Whether an imported graph's outputs are taken for class scores with nothing to show it."""
@@ -142,9 +144,11 @@ class Interface:
         return replace(self, task=task, labels=tuple(range(labels)))
 
     def middle(self, graph: Graph) -> float:
-        """Where a yes-or-no output changes its answer: it runs from −1 or from 0, up to 1."""
-        is_chance = self._is_chance(graph)
-        return 0.0 if (self.labels == (-1, 1) or self.is_imported) and not is_chance else 0.5
+        """The lowest yes-or-no output that means yes: it runs from −1 or from 0, up to 1."""
+        precision = np.finfo(graph.dtype)
+        if (self.labels == (-1, 1) or self.is_imported) and not self._is_chance(graph):
+            return float(precision.tiny) if self.tie_is_no else 0.0
+        return 0.5 + float(precision.epsneg) if self.tie_is_no else 0.5
 
     def _is_chance(self, graph: Graph) -> bool:
         last = graph.layer(unmoved(graph, len(graph.nodes)))
@@ -155,7 +159,7 @@ class Interface:
         if self.task == "classification" and (classes := math.prod(outputs.shape[1:])) > 1:
             return outputs.reshape(len(outputs), classes).argmax(axis=1)
         if self.task != "regression":
-            outputs = (self._chance_of_yes(graph, outputs) >= 0.5).astype(int)
+            outputs = (outputs >= self.middle(graph)).astype(int)
         return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
 
     def chances(self, graph: Graph, outputs: Array) -> Array:
