@@ -14,7 +14,7 @@ from xornet.graph.graph import Graph
 from xornet.graph.interface import Column, Interface
 from xornet.graph.layers import Array, Weighted
 
-_MOST_ROWS, _LEAST_ROWS = 10_000, 100
+_MOST_ROWS, _LEAST_ROWS = 10_000, 250
 _MOST_VALUES = 2**22
 """In a sample's inputs and outputs together."""
 _MOST_RUNS, _MOST_PRODUCTS = 2**20, 5e10

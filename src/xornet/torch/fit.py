@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import logging
 import math
 import re
 import time
@@ -43,6 +42,7 @@ class ConvolutionalFit:
         validation: Examples | None,
         settings: Settings,
         seed: int,
+        cluster: Cluster,
         checkpoint_stem: Path | None,
         watcher: Watcher | None,
     ) -> None:
@@ -53,8 +53,8 @@ class ConvolutionalFit:
             and settings.learning_rate is not None
             and examples.x_scaling
         )
-        self._examples = examples
-        self._validation = validation
+        self.examples = examples
+        self.validation = validation
         self._seed = seed
         self._watcher = watcher
         self._images = examples.x.reshape(-1, *shape)
@@ -62,7 +62,7 @@ class ConvolutionalFit:
         self._epochs, self._rate = settings.epochs, settings.learning_rate
         self._batch_size = settings.batch_size
         self._steps_an_epoch = max(len(examples.rows) // max(settings.batch_size, 2), 1)
-        self.cluster, self.history = Cluster(), History()
+        self.cluster, self.history = cluster, History()
         if settings.threads:
             torch.set_num_threads(settings.threads)
         with self._memory_explained(), self.cluster.own_randomness():
@@ -92,11 +92,6 @@ class ConvolutionalFit:
 
     def run(self) -> None:
         """However it ends, `network` is then the best so far."""
-        if self.cluster.rank == 0:
-            together = f", in {self.cluster.size} processes" * (self.cluster.size > 1)
-            logging.getLogger("xornet").info(
-                "PyTorch trains on %s%s.", self.cluster.device.type, together
-            )
         try:
             with self._memory_explained(), self.cluster.own_randomness():
                 self._resume()
@@ -106,7 +101,6 @@ class ConvolutionalFit:
         finally:
             if self._best:
                 self.network.load_state_dict(self._best)
-        self.cluster.close()
 
     def discard_checkpoint(self) -> None:
         if self._checkpoint:
@@ -129,7 +123,7 @@ class ConvolutionalFit:
 
     def _train_epoch(self, learner: torch.nn.Module) -> None:
         epoch, steps = len(self.history.loss), self._steps_an_epoch
-        order = np.random.default_rng([self._seed, epoch]).permutation(self._examples.rows)
+        order = np.random.default_rng([self._seed, epoch]).permutation(self.examples.rows)
         learner.train()
         for rows in np.array_split(order, steps)[self._step - epoch * steps :]:
             if time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
@@ -144,8 +138,8 @@ class ConvolutionalFit:
             raise DivergedError(
                 f"Diverged by epoch {epoch + 1} at learning rate {self._rate:g}. Lower the rate."
             )
-        if self._validation and self.cluster.rank == 0:
-            self._validate(self._validation.rows)
+        if self.validation and self.cluster.rank == 0:
+            self._validate(self.validation.rows)
         self._save()
 
     def _train_step(self, learner: torch.nn.Module, rows: Array) -> None:
@@ -159,7 +153,7 @@ class ConvolutionalFit:
             self._rate * min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
         )
         x = as_batch(augmented(self._images[rows], random), self._scaling, cluster.device)
-        y = torch.from_numpy(self._examples.y[rows]).to(cluster.device, torch.int64)
+        y = torch.from_numpy(self.examples.y[rows]).to(cluster.device, torch.int64)
         with self._autocast():
             loss = torch.nn.functional.cross_entropy(
                 learner(x), y, label_smoothing=_LABEL_SMOOTHING
@@ -175,19 +169,20 @@ class ConvolutionalFit:
             self.cluster.device.type, torch.bfloat16, self.cluster.has_fast_bfloat16
         )
 
-    def _validate(self, rows: Array) -> None:
+    def logits(self, rows: Array) -> Array:
         self.network.eval()
-        with torch.no_grad(), self._autocast():
+        with self._memory_explained(), torch.no_grad(), self._autocast():
             parts = np.array_split(rows, math.ceil(len(rows) / min(self._batch_size, 64)))
             batches = (self._images[part] for part in parts)
             scores = [
                 self.network(as_batch(batch, self._scaling, self.cluster.device))
                 for batch in batches
             ]
+        return torch.cat(scores).float().cpu().numpy()
+
+    def _validate(self, rows: Array) -> None:
         errors = self.history.validation_error
-        errors.append(
-            float(self._examples.wrong(rows, torch.cat(scores).float().cpu().numpy()).mean())
-        )
+        errors.append(float(self.examples.wrong(rows, self.logits(rows)).mean()))
         if errors[-1] <= min(errors):
             self._best = copy.deepcopy(self.network.state_dict())
             self.history.best_epoch = len(errors) - 1

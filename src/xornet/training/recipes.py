@@ -35,7 +35,6 @@ def recipe(architecture: Architecture, rows: int, image_shape: Size, task: str) 
         dropout=0.1 if drops_out else 0.0,
         input_dropout=0.1 if image_shape else 0.0,
         weight_decay=1e-5 if is_float else 0.0,
-        monitor="error",
         pixel_strides=_pixel_strides(image_shape) if task == "classification" else None,
     )
 

@@ -1,7 +1,9 @@
 """A run that trains a convolutional network in PyTorch, and packs it."""
 
 import dataclasses
+import logging
 import math
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,16 +12,19 @@ from xornet.data.arrays import channels_last
 from xornet.data.dataset import Dataset
 from xornet.errors import DataError, SettingError
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Softmax
+from xornet.graph.layers import Affine, Softmax
 from xornet.graph.structure import Reshape, Transpose
 from xornet.model import Model
+from xornet.torch.cluster import Cluster
 from xornet.torch.conversion import from_torch
 from xornet.torch.fit import ConvolutionalFit
 from xornet.torch.images import as_batch
 from xornet.torch.networks import NETWORKS
 from xornet.training import recipes, scaling
+from xornet.training.examples import Examples
 from xornet.training.fit import History, Watcher
 from xornet.training.settings import Settings, check_whole, seeded
+from xornet.workflow import calibrating
 from xornet.workflow.job import ArrayJob, Options
 
 _LEAST_STEPS, _MOST_EPOCHS = 600, 150
@@ -50,9 +55,9 @@ class ConvolutionalJob(ArrayJob):
         random, examples = seeded(options.seed), self.examples
         self._scaling = scaling.pixel_scaling(examples.x[examples.sample(scaling.SAMPLE_ROWS)])
         examples = dataclasses.replace(examples, x_scaling=self._scaling)
-        examples, validation = examples.with_validation(
-            recipes.validation_share(len(examples.rows)), random
-        )
+        has_rows_to_spare = recipes.validation_share(len(examples.rows)) is not None
+        by_class = has_rows_to_spare and calibrating.is_lopsided(examples, "classification")
+        examples, validation = calibrating.with_validation(examples, by_class, random)
         batch_size = 64
         epochs = max(
             NETWORKS[options.arch].epochs,
@@ -60,18 +65,47 @@ class ConvolutionalJob(ArrayJob):
         )
         settings = options.over(Settings(epochs, batch_size, learning_rate=0.003))
         check_whole("epochs", settings.epochs, 1)
-        run = settings, int(random.integers(2**63)), checkpoint_stem, watcher
-        self._fit = ConvolutionalFit(
-            options.arch, options.precision, self._shape, examples, validation, *run
+        self._cluster, self._random = Cluster(), random
+        self._new_fit = partial(
+            ConvolutionalFit,
+            options.arch,
+            options.precision,
+            self._shape,
+            settings=settings,
+            seed=int(random.integers(2**63)),
+            cluster=self._cluster,
+            checkpoint_stem=checkpoint_stem,
+            watcher=watcher,
         )
+        self._fit = self._new_fit(examples, validation)
+        self._calibration: Affine | None = None
 
     def run(self) -> None:
-        self._fit.run()
+        fit, cluster = self._fit, self._cluster
+        together = f", in {cluster.size} processes" * (cluster.size > 1)
+        self._remark(f"PyTorch trains on {cluster.device.type}{together}.")
+        fit.run()
+        self._calibration = calibrating.fit_calibration(
+            fit.examples, fit.validation, fit.logits, self._train_twin, self._random
+        )
+        cluster.close()
+
+    def _train_twin(self, examples: Examples) -> calibrating.Logits:
+        self._remark("Training a second network on fewer rows, to calibrate the probabilities.")
+        twin = self._new_fit(examples, None, checkpoint_stem=None)
+        twin.run()
+        return twin.logits
+
+    def _remark(self, text: str) -> None:
+        if self._cluster.rank == 0:
+            logging.getLogger("xornet").info(text)
 
     def model(self) -> Model:
         images = self.examples.x[self.examples.sample(4)].reshape(-1, *self._shape)
         example = as_batch(images, self._scaling, torch.device("cpu"))
-        network = from_torch(self._fit.network, example).graph
+        network = calibrating.calibrated(
+            from_torch(self._fit.network, example).graph, self._calibration
+        )
         to_planes = Reshape(self._shape), Transpose((2, 0, 1))
         front = Graph.chain(self.dataset.image_shape, to_planes, scaling=self._scaling)
         graph = front.then(network).then(Graph.chain(network.sizes[-1], [Softmax()]))
