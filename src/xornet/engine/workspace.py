@@ -94,6 +94,11 @@ class Workspace:
                 layout.gather(sources[0], picks, target, buffers.piece.count(), 1, size[0]),
                 2 * size[0],
             )
+        elif isinstance(layer, structure.Embed):
+            table, target = copied(layer.table, buffers.dtype), buffers.new_reals(value, size[0])
+            rows = buffers.piece.count()
+            call = layout.embed(sources[0], table, len(table), target, rows, size[0])
+            buffers.add(call, 4 * size[0])
         elif isinstance(layer, layers.Softmax):
             shape = tile_shape(buffers.dtype, 1, 4 if size[0] >= _WIDE_SOFTMAX else 1)
             target = buffers.new_reals(value, round_up(size[0], shape.columns))

@@ -16,7 +16,7 @@ from xornet.graph.interface import Column, Interface
 from xornet.graph.layers import Activation, Array, Divide, Layer, Signs, require
 from xornet.graph.records import Codec
 from xornet.graph.spatial import Window
-from xornet.graph.structure import Mask
+from xornet.graph.structure import Embed, Mask
 
 VERSION = 2
 RECORD_TYPES: dict[str, type] = {
@@ -49,7 +49,7 @@ def _oldest_version_for(graph: Graph, interface: Interface) -> int:
     def needs_version_2(layer: Layer) -> bool:
         if isinstance(layer, Activation):
             return layer.name in ("floor", "float16", "float32")
-        return isinstance(layer, Divide | Mask) or "zero_until" in layer.arrays()
+        return isinstance(layer, Divide | Mask | Embed) or "zero_until" in layer.arrays()
 
     if graph.output_offset is not None or interface.input_range or interface.tie_is_no:
         return 2

@@ -45,6 +45,7 @@ LAYER_TYPES: dict[str, type[Layer]] = {
     "Concat": structure.Concat,
     "Slice": structure.Slice,
     "Take": structure.Take,
+    "Embed": structure.Embed,
     "Reshape": structure.Reshape,
     "Transpose": structure.Transpose,
 }

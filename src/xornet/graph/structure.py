@@ -7,6 +7,9 @@ import numpy as np
 
 from xornet.graph.layers import Array, Layer, Size, require
 
+MOST_PLACES = 2**24
+"""Up to here, float32 holds every whole number."""
+
 
 @dataclass(frozen=True, eq=False)
 class Pairwise(Layer):
@@ -83,6 +86,24 @@ class Take(Layer):
 
     def forward(self, *inputs: Array) -> Array:
         return inputs[0][:, self.indices]
+
+
+@dataclass(frozen=True, eq=False)
+class Embed(Layer):
+    """Each entry of a vector is a place in a table, and gives what is there.
+
+    A place is rounded down, and one that is outside the table gives its nearest end.
+    """
+
+    table: Array
+
+    def _size_from(self, size: Size) -> Size:
+        fits = self.table.ndim == len(size) == 1 and 0 < len(self.table) <= MOST_PLACES
+        require(fits, f"it takes a vector, and a table of 1 to {MOST_PLACES:,} entries")
+        return size
+
+    def forward(self, *inputs: Array) -> Array:
+        return self.table[np.nan_to_num(inputs[0]).clip(0, len(self.table) - 1).astype(int)]
 
 
 @dataclass(frozen=True, eq=False)
