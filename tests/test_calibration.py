@@ -13,12 +13,9 @@ def test_it_undoes_a_known_distortion(classes, scale):
     truth = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
     distorted = (logits + random.normal(size=classes)) / scale
     calibration = calibrate(distorted, truth)
-    chances = softmax(calibration.layer().forward(distorted), axis=1)
+    chances = softmax(distorted * calibration.scale + calibration.shift, axis=1)
     assert calibration.scale == pytest.approx(scale, rel=0.04)
     assert np.abs(chances - softmax(logits, axis=1)).mean() < 0.005
-    assert calibration.loss == pytest.approx(
-        -np.log(chances[np.arange(len(truth)), truth]).mean(), rel=1e-4
-    )
 
 
 def test_a_few_rows_that_are_all_right_do_not_make_it_certain():

@@ -249,6 +249,7 @@ def test_a_first_row_in_even_steps_is_a_row(command):
     assert "Read 50 rows" in command("train", "t.csv", "--target", 3, "--epochs", 1).err
 
 
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
 def test_a_damaged_parquet_file_gives_answers_or_an_error(model, tmp_path):
     random, whole, refused = np.random.default_rng(0), shop(50).to_parquet(), 0
     for _ in range(300):

@@ -10,7 +10,7 @@ from xornet.engine.speculation import Variant
 from xornet.engine.walks import Geometry
 from xornet.graph import layers, spatial, structure
 from xornet.graph.layers import Array, unknown_layer
-from xornet.kernels import channelwise, layout, stages
+from xornet.kernels import channelwise, layout, picking, stages
 from xornet.kernels.batches import Piece
 from xornet.kernels.jit.memory import allocate, copied, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
@@ -88,16 +88,14 @@ class Workspace:
         if isinstance(layer, structure.Slice):
             buffers.reals[value] = sources[0][:, layer.start : layer.stop]
         elif isinstance(layer, structure.Take):
-            picks = copied(layer.indices[None], np.int64)
-            target = buffers.new_reals(value, size[0])
+            target, rows = buffers.new_reals(value, size[0]), buffers.piece.count()
             buffers.add(
-                layout.gather(sources[0], picks, target, buffers.piece.count(), 1, size[0]),
-                2 * size[0],
+                picking.take(buffers.vector, sources[0], layer.indices, target, rows), size[0]
             )
         elif isinstance(layer, structure.Embed):
             table, target = copied(layer.table, buffers.dtype), buffers.new_reals(value, size[0])
             rows = buffers.piece.count()
-            call = layout.embed(sources[0], table, len(table), target, rows, size[0])
+            call = picking.embed(sources[0], table, len(table), target, rows, size[0])
             buffers.add(call, 4 * size[0])
         elif isinstance(layer, layers.Softmax):
             shape = tile_shape(buffers.dtype, 1, 4 if size[0] >= _WIDE_SOFTMAX else 1)

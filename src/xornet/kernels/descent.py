@@ -14,8 +14,11 @@ from xornet.kernels.jit.values import Pointer, Tile
 MOMENTS = {"sgd": 0, "momentum": 1, "nesterov": 1, "adam": 2, "gradient": 1}
 """How many arrays of state each rule keeps. "gradient" only records the gradient in the first."""
 
-RATE, EPSILON, DECAY, L1, BETA1, BETA2, REST1, REST2 = range(8)
-"""A step's coefficients. BETA1 is also the momentum, and REST is 1 − BETA."""
+RATE, EPSILON, DECAY, L1, SHRINK, BETA1, BETA2, REST1, REST2 = range(9)
+"""A step's coefficients. BETA1 is also the momentum, and REST is 1 − BETA.
+
+SHRINK is AdamW's decay: the share of each weight that the step takes off.
+"""
 POWER1, POWER2 = range(2)
 """Adam's betas, raised to the number of steps so far."""
 
@@ -31,6 +34,7 @@ class Descend(NamedTuple):
     first_decayed_row: Count
     """Biases and batch norm take no weight decay."""
     has_l1: bool = False
+    shrinks: bool = False
 
     def reach(self, shape: Shape, panels: int, rows: int) -> Reach:
         extent = in_panels(self.weights, shape, panels, rows)
@@ -49,12 +53,14 @@ class Descend(NamedTuple):
         for below, gradient in enumerate(gradients.each_row()):
             places = [array.row(row + below) for array in arrays]
             weights, *moments = (shape.load(place) for place in places)
-            decay, l1 = (
+            decay, l1, shrink = (
                 where(row + below >= self.first_decayed_row, coefficients[at], 0)
-                for at in (DECAY, L1)
+                for at in (DECAY, L1, SHRINK)
             )
             if self.has_l1:
                 gradient = fma(activate("signum", weights), l1, gradient)
+            if self.shrinks:
+                weights = fma(weights, -shrink, weights)
             weights, *moments = self._step(
                 coefficients, fma(weights, decay, gradient), weights, *moments
             )
@@ -98,6 +104,7 @@ def begin_step(
 ) -> None:
     """Set this step's rate and epsilon, with Adam's bias correction folded in."""
     rate = epoch_rates[epoch]
+    coefficients[SHRINK] = settings[SHRINK] * rate
     if is_adam:
         powers[POWER1] = powers[POWER1] * settings[BETA1]
         powers[POWER2] = powers[POWER2] * settings[BETA2]

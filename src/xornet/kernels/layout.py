@@ -47,34 +47,6 @@ def gather(
                 row[channel] = values[picks[channel]]
 
 
-@kernel(
-    reach=lambda places, table, entries, target, rows, columns: [
-        *requires(entries > 0, "an entry"),
-        peeks(places, rows, columns),
-        reads(table, entries),
-        writes(target, rows, columns),
-    ]
-)
-def embed(
-    part: int,
-    parts: int,
-    places: Matrix,
-    table: Pointer,
-    entries: int,
-    target: Matrix,
-    rows: int,
-    columns: int,
-) -> None:
-    start, stop = share(part, parts, rows, 1)
-    for row in range(start, stop):
-        for column in range(columns):
-            place = places.row(row)[column]
-            at = 0
-            if place > 0:
-                at = int(place) if place < entries else entries - 1
-            target.row(row)[column] = table[at]
-
-
 @traced
 def _load_square(square: Shape, corner: Pointer, stride: Any, rows: Any, columns: Any) -> Tile:
     """Rows past the last repeat it, and columns past the last are zero."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xornet.graph.layers import Affine, Array, Softmax
+from xornet.graph.layers import Array, Softmax
 
 MOST_LOGITS = 4_000_000
 """More rows than give this many logits add time and memory, and no accuracy."""
@@ -12,6 +12,8 @@ _SCALE_PRIOR, _SHIFT_PRIOR = 4.0, 10.0
 """How firmly the scale is held at 1 and each shift at 0, so that a few rows change little."""
 _LEAST_SCALE = 0.05
 _MOST_STEPS = 30
+_RARE = 1 / 4
+"""A class is rare if it has less than this much of an even share of the rows."""
 
 
 class Calibration(NamedTuple):
@@ -19,26 +21,22 @@ class Calibration(NamedTuple):
 
     scale: float
     shift: Array
-    loss: float
-    """The mean log loss that they give on the rows that they were fitted to."""
-
-    def layer(self) -> Affine:
-        shift = self.shift.astype(np.float32)
-        return Affine(np.full_like(shift, self.scale), shift)
 
 
 def calibrate(logits: Array, classes: Array, weights: Array | None = None) -> Calibration:
     """`logits` is (rows, classes), and `classes` has each row's true one. Weights average 1."""
     rows = np.arange(len(logits))
     weights = np.ones(len(rows), np.float32) if weights is None else weights.astype(np.float32)
-    logits = (logits - logits.max(axis=1, keepdims=True)).astype(np.float32)
+    # NumPy is slow along short rows, so each class lies in one piece.
+    logits = np.asfortranarray(logits, np.float32)
+    logits = logits - logits.max(axis=1, keepdims=True)
     counts = np.bincount(classes, weights, logits.shape[1])
 
     def judged(scale: float, shift: Array) -> tuple[Calibration, float, Array]:
         logs = Softmax(log=True).forward(logits * np.float32(scale) + shift.astype(np.float32))
         loss = -float(weights @ logs[rows, classes].astype(np.float64))
-        prior = (_SCALE_PRIOR * (scale - 1) ** 2 + _SHIFT_PRIOR * shift @ shift) / 2
-        return Calibration(scale, shift, loss / weights.sum()), loss + prior, np.exp(logs)
+        prior = float(_SCALE_PRIOR * (scale - 1) ** 2 + _SHIFT_PRIOR * shift @ shift) / 2
+        return Calibration(scale, shift), loss + prior, np.exp(logs)
 
     best, cost, chances = judged(1.0, np.zeros(logits.shape[1]))
     for _ in range(_MOST_STEPS):
@@ -65,3 +63,22 @@ def calibrate(logits: Array, classes: Array, weights: Array | None = None) -> Ca
         if gain < 0.01:
             break
     return best
+
+
+def calibrate_to_rates(
+    logits: Array, classes: Array, counts: Array, weights: Array | None = None
+) -> Calibration:
+    """For the classes' `counts` among all the rows, and not among the few that are given."""
+    weights = np.ones(len(classes)) if weights is None else weights
+    rates, kinds = counts / counts.sum(), len(counts)
+    weights = weights * rates[classes] / np.bincount(classes, weights)[classes]
+    weights /= weights.sum()
+    result = calibrate(logits, classes, weights * len(weights))
+    # `calibrate` shifts a class little on the word of a few rows, which leaves a rare class's mean
+    # probability well off its rate. With many classes, though, one or two rows would mislead.
+    has_rows = np.bincount(classes, minlength=kinds) >= (1 if kinds == 2 else 3)
+    is_rare, shift = (rates < _RARE / kinds) & has_rows, result.shift.copy()
+    for _ in range(_MOST_STEPS if is_rare.any() else 0):
+        chances = Softmax().forward(np.asfortranarray(logits * result.scale + shift))[:, is_rare]
+        shift[is_rare] += np.log(rates[is_rare] / np.maximum(weights @ chances, 1e-12))
+    return result._replace(shift=shift)

@@ -1,79 +1,197 @@
-"""The fixed first layers of a table's model, which turn each input into a few well-scaled features.
+"""The fixed first layers of a table's model, which turn each input into well-scaled features.
 
-Every feature is tanh of a linear function of one input. A wide one is the number itself, robustly
-scaled and softly clipped. Narrow ones at its quantiles let a network bend there. For a category,
-the function's absolute value is so steep that the feature only says whether the code matches.
+A number gives itself, robustly scaled and clipped, and a ramp between each two of its knots, so
+that a network can bend there. Knots stand at its quantiles and where trees would split it. A
+category gives one feature for each of its common values. If it has many, it also gives the
+target's mean in each, which then counts as a number.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from xornet.graph.graph import Graph, Scaling
+from xornet.graph.graph import Graph, Node, Scaling, appended
 from xornet.graph.interface import Column
-from xornet.graph.layers import Activation, Affine, Array, Layer, PRelu
-from xornet.graph.structure import Take
-from xornet.training.scaling import SAMPLE_ROWS
+from xornet.graph.layers import Affine, Array, Clip
+from xornet.graph.structure import Concat, Embed, Take
+from xornet.training.category_statistics import FOLDS, category_statistics
+from xornet.training.ramps import Ramps
+from xornet.training.thresholds import Thresholds, find_thresholds
 
-_CLIP = 3.0
-_STEEP = 20.0
+P = dict(clip=5.0, q=16, qtot=240, tb=300, tbr=50, floor=0.02, alloc=0.0)
+_SAMPLE_VALUES = 10_000_000
+_SAMPLE_ROWS = 30_000
+_FEW_CATEGORIES = 20
+_MOST_MATCHES, _MOST_MATCHES_A_COLUMN = 600, 200
+_CODE_BITS = 8
+"""Random signs that tell apart the categories which have no feature of their own."""
 
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
+    """`scaling` gives the inputs, `tables` add more, and `ramps` make the features of them all."""
+
     scaling: Scaling
-    sources: Array
-    """The input that each feature comes from."""
-    centres: Array
-    slopes: Array
-    is_match: Array
-    is_bend: Array
-    gains: Array
+    tables: tuple[tuple[int, Array], ...]
+    """For each added input: the category that it comes from, and its value for each code from −1."""
+    ramps: Ramps
+    bend_counts: Array
+    """For a feature that is a bend, how many its input has. For the others, 0."""
+    importances: Array
+    """Of each feature's column, with a mean of 1 over the columns."""
 
     @classmethod
-    def fitted(cls, x: Array, columns: Sequence[Column], bends: int) -> Self:
-        x = x[:: len(x) // (4 * SAMPLE_ROWS) + 1]
-        codes = [len(column.categories) for column in columns for _ in range(column.inputs)]
-        low, median, high = np.percentile(x, [25, 50, 75], axis=0)
-        spread = np.where(
-            high > low, high - low, np.minimum(np.ptp(x, axis=0) / 2, 4 * x.std(axis=0))
+    def fitted(
+        cls,
+        x: Array,
+        columns: Sequence[Column],
+        targets: Array,
+        weights: Array,
+        groups: Array,
+        random: np.random.Generator,
+    ) -> tuple[Self, Array]:
+        """Also gives the inputs of `ramps` for these rows, which are in a random order.
+
+        `targets` is a few centred numbers for each row. Rows of one group share a number.
+        """
+        categories = np.array(
+            [len(each.categories) for each in columns for _ in range(each.inputs)]
         )
-        is_number = np.array(codes) == 0
-        scaling = Scaling(median * is_number, 1 / np.where(is_number & (spread > 0), spread, 1))
-        features: list[tuple[int, float, float, bool, bool, float]] = []
-        for source, values in enumerate(((x - scaling.offset) * scaling.factor).T):
-            features += [(source, code, _STEEP, True, False, 1) for code in range(codes[source])]
-            if codes[source]:
+        sample = slice(max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(categories)), 1000))
+        scaling = _robust_scaling(x[sample], categories == 0)
+        matches = _matches(x, categories)
+        folds = random.integers(FOLDS, size=groups.max() + 1)[groups]
+        parts = [np.subtract(x, scaling.offset, dtype=np.float64)]
+        parts[0] *= scaling.factor
+        parts[0] = parts[0].clip(-1e30, 1e30, out=parts[0]).astype(np.float32)
+        tables: list[tuple[int, Array]] = []
+        guides = parts[0][sample].copy()
+        for source in np.flatnonzero(categories).tolist():
+            codes, count = x[:, source].astype(int), int(categories[source])
+            table, by_row = category_statistics(codes, count, targets, weights, folds)
+            guides[:, source] = by_row[sample, by_row.std(axis=0).argmax()]
+            if count <= _FEW_CATEGORIES:
                 continue
-            features.append((source, 0, 1 / _CLIP, False, False, _CLIP))
-            knots = np.unique(
-                np.quantile(values, np.linspace(0.005, 0.995, max(bends, 0) + 1), method="nearest")
-            )
-            for start, stop in pairwise(knots) if len(knots) > 2 else ():
-                features.append(
-                    (source, (start + stop) / 2, 2 / max(stop - start, 1e-4), False, True, 1)
-                )
-        return cls(scaling, *map(np.array, zip(*features, strict=True)))
+            spread = np.maximum(by_row.std(axis=0), 0.1 * targets.std() + 1e-30, dtype=np.float32)
+            table, by_row = table / spread, by_row / spread
+            if len(matches[source]) < count and len(x) >= 50 * count:
+                signs = random.choice(np.float32([-0.5, 0.5]), (1 + count, _CODE_BITS))
+                signs[0] = 0
+                table, by_row = np.hstack([table, signs]), np.hstack([by_row, signs[codes + 1]])
+            tables += [(source, values) for values in table.T]
+            parts.append(by_row)
+        inputs = np.hstack(parts) if tables else parts[0]
+        thresholds = find_thresholds(guides, targets[sample], random)
+        gains = np.bincount(thresholds.sources, thresholds.gains, len(categories))
+        importances = gains / gains.mean() if gains.any() else np.ones(len(gains))
+        ramps, bend_counts = _ramps(inputs, inputs[sample], matches, thresholds, importances)
+        origins = np.array([*range(len(categories)), *(source for source, _ in tables)])
+        embedding = cls(
+            scaling, tuple(tables), ramps, bend_counts, importances[origins[ramps.sources]]
+        )
+        return embedding, inputs
 
-    def with_gains(self, factors: Array) -> Self:
-        return replace(self, gains=self.gains * factors)
+    def gains(self, bend_gain: float, importance_power: float) -> Array:
+        """A size for each feature. A network learns faster from a larger one, and leans on it more."""
+        scales = (self.importances + P["floor"]) ** importance_power
+        bends = bend_gain * np.sqrt(16 / np.maximum(self.bend_counts, 1))
+        is_plain = self.bend_counts == 0
+        return np.where(is_plain, 1, bends) * scales / np.sqrt(np.mean(scales[is_plain] ** 2))
 
-    def layers(self) -> list[Layer]:
-        def f32(*arrays: Array) -> list[Array]:
-            return [array.astype(np.float32) for array in arrays]
+    def features(self, gains: Array) -> Ramps:
+        return self.ramps.rescaled(gains).only(gains > 0)
 
-        # A match is 1 − tanh|x|.
-        signed = np.where(self.is_match, -self.gains, self.gains)
-        return [
-            Take(self.sources.astype(np.int32)),
-            Affine(*f32(self.slopes, -self.centres * self.slopes)),
-            *[PRelu(*f32(np.where(self.is_match, -1, 1)))] * bool(self.is_match.any()),
-            Activation("tanh"),
-            Affine(*f32(signed, self.gains * self.is_match)),
+    def _table_nodes(self) -> list[Node]:
+        """Those that add the tables' values to the scaled inputs."""
+        if not self.tables:
+            return []
+        sources, tables = zip(*self.tables, strict=True)
+        lengths = np.array([len(table) for table in tables], np.float32)
+        ones = np.ones_like(lengths)
+        layers = [
+            Take(np.array(sources, np.int32)),
+            Clip(-ones, lengths - 2),
+            Affine(ones, np.cumsum(lengths) - lengths + 1),
+            Embed(np.concatenate(tables)),
         ]
+        nodes = [Node(layer, (at,)) for at, layer in enumerate(layers)]
+        return [*nodes, Node(Concat(), (0, len(nodes)))]
 
-    def graph(self) -> Graph:
-        return Graph.chain(len(self.scaling.offset), self.layers(), scaling=self.scaling)
+    def graph(self, ramps: Ramps) -> Graph:
+        """From the model's inputs to these features."""
+        nodes, inputs = self._table_nodes(), len(self.scaling.offset)
+        appended(nodes, Graph.chain(inputs + len(self.tables), ramps.layers()), len(nodes))
+        return Graph((inputs,), tuple(nodes), scaling=self.scaling)
+
+
+def _robust_scaling(x: Array, is_number: Array) -> Scaling:
+    """By the median and the quartiles. Codes of categories stay as they are."""
+    low, median, high = np.percentile(x, [25, 50, 75], axis=0)
+    spread = np.where(high > low, high - low, np.minimum(np.ptp(x, axis=0) / 2, 4 * x.std(axis=0)))
+    return Scaling(median * is_number, 1 / np.where(is_number & (spread > 1e-300), spread, 1))
+
+
+def _matches(x: Array, categories: Array) -> dict[int, Array]:
+    """For each input that is a category, the codes that get a feature: its commonest."""
+    sources, room, matches = np.flatnonzero(categories), _MOST_MATCHES, {}
+    for done, source in enumerate(sources[np.argsort(categories[sources], kind="stable")].tolist()):
+        counts = np.bincount(x[:, source].astype(int) + 1, minlength=1 + categories[source])[1:]
+        most = np.clip(room // (len(sources) - done), _FEW_CATEGORIES, _MOST_MATCHES_A_COLUMN)
+        matches[source] = np.sort(np.argsort(-counts, kind="stable")[:most])
+        room -= len(matches[source])
+    return matches
+
+
+def _ramps(
+    inputs: Array,
+    sample: Array,
+    matches: dict[int, Array],
+    thresholds: Thresholds,
+    importances: Array,
+) -> tuple[Ramps, Array]:
+    """The features, each with a mean of about 0; and `Embedding.bend_counts`."""
+    numbers = sample.shape[1] - len(matches)
+    quantiles = min(P["q"], P["qtot"] // max(numbers, 1), len(sample) // 10)
+    is_number = ~np.isin(thresholds.sources, list(matches))
+    wanted = np.flatnonzero(is_number)[: min(P["tb"], len(sample) // P["tbr"])]
+    sources, levels = thresholds.sources[wanted], thresholds.levels[wanted]
+    least, most = inputs.min(axis=0), inputs.max(axis=0)
+    blocks = []
+
+    def add(source: int, means: Array, bends: int, *tables: Array | float) -> None:
+        blocks.append(np.array(np.broadcast_arrays(means, bends, source, *tables), float))
+
+    for source, values in enumerate(np.sort(np.ascontiguousarray(sample.T), axis=1)):
+        if source in matches:
+            codes = matches[source]
+            counts = np.searchsorted(values, codes, "right") - np.searchsorted(values, codes)
+            add(source, counts / len(values), 0, codes, True, -2, 1, 0, 1)
+            continue
+        low, high = max(least[source], -P["clip"]), min(most[source], P["clip"])
+        add(source, values.clip(low, high).mean(keepdims=True), 0, 0, False, 1, 0, low, high)
+        shares = np.linspace(0.005, 0.995, quantiles + 1) if quantiles > 1 else np.array([])
+        ends, splits = [least[source], most[source]], levels[sources == source]
+        knots = _spaced(values[(shares * len(values)).astype(int)], ends, splits)
+        if len(knots) > 2 and np.count_nonzero(np.diff(values)) > 1:
+            widths, means = np.diff(knots), _ramp_means(values, knots)
+            add(source, means, len(widths), knots[:-1] + widths / 2, False, 2 / widths, 0, -1, 1)
+    means, bend_counts, origins, centres, is_folded, *lines = np.hstack(blocks)
+    return Ramps(origins.astype(int), centres, is_folded > 0, *lines).rescaled(
+        1, means
+    ), bend_counts
+
+
+def _spaced(*knots: Sequence[float] | Array) -> Array:
+    """In order, and no closer together than float32 can tell apart."""
+    ordered = np.unique(np.concatenate(knots, dtype=np.float64))
+    return ordered[np.diff(ordered, prepend=-np.inf) > 1e-6 * np.maximum(np.abs(ordered), 1)]
+
+
+def _ramp_means(ordered: Array, knots: Array) -> Array:
+    """Over these sorted values, of the ramp from −1 to 1 between each two knots."""
+    below = np.searchsorted(ordered, knots)
+    inside = np.diff(np.concatenate([[0], np.cumsum(ordered, dtype=np.float64)])[below])
+    rising = (inside - np.diff(below) * knots[:-1]) / np.diff(knots)
+    return 2 * (rising.clip(0, np.diff(below)) + len(ordered) - below[1:]) / len(ordered) - 1

@@ -4,27 +4,37 @@ import dataclasses
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
 
 import numpy as np
 
 from xornet.graph.graph import Graph, Node, Scaling, appended
-from xornet.graph.layers import Affine
+from xornet.graph.layers import Array
 from xornet.graph.structure import Add
 from xornet.training import scaling
+from xornet.training.embedding import Embedding
 from xornet.training.fit import Fit, Progress
+from xornet.training.objectives import Correction
 
 
-class Members:
+class Member(NamedTuple):
+    fit: Fit
+    gains: Array
+    """Of each of the embedding's features. The network does not have those with 0."""
+    correction: Correction = Correction()
+
+
+class Team:
     """Runs fits on a thread each, which scales better than splitting their small layers."""
 
     def __init__(self, threads: int, report: Callable[[float], None]) -> None:
-        """`report` is told the epochs done so far, over all fits."""
+        """`report` is told how many fits are done so far, with their fractions."""
         self._threads, self._report = threads, report
         self._stop = threading.Event()
-        self._epochs: dict[int, float] = {}
+        self._shares: dict[int, float] = {}
 
     def watch(self, progress: Progress) -> None:
-        self._epochs[id(progress.history)] = progress.epochs_done
+        self._shares[id(progress.history)] = progress.epochs_done / (progress.epochs or 1)
         if self._stop.is_set():
             raise KeyboardInterrupt
 
@@ -33,7 +43,7 @@ class Members:
             futures = [pool.submit(fit.run) for fit in fits]
             try:
                 while wait(futures, 0.1).not_done:
-                    self._report(sum(list(self._epochs.values())))
+                    self._report(sum(list(self._shares.values())))
             except KeyboardInterrupt:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
@@ -42,16 +52,34 @@ class Members:
             future.result()
 
 
-def joined(front: Graph, fits: Sequence[Fit], y_scaling: Scaling | None) -> Graph:
-    """The mean of the networks' outputs, on the features that `front` gives."""
-    nodes, total = list(front.nodes), None
-    for fit in fits:
-        member = scaling.graph_to_targets(fit.state.architecture, fit.state.parameters(), y_scaling)
+def best_mixture(scores: Sequence[Array], loss: Callable[[Array], float], size: int) -> list[int]:
+    """From each candidate's scores on the same rows: those, with repeats, whose mean is best."""
+    chosen, total = list[int](), np.zeros_like(scores[0])
+    for count in range(1, size + 1):
+        chosen.append(int(np.argmin([loss((total + each) / count) for each in scores])))
+        total = total + scores[chosen[-1]]
+    return chosen
+
+
+def joined(embedding: Embedding, members: Sequence[Member], y_scaling: Scaling | None) -> Graph:
+    """The mean of the members' corrected scores, with `y_scaling` undone."""
+    # A lone member may be binary, and so unable to take its gains into its weights.
+    shared = members[0].gains if len(members) == 1 else np.ones(len(embedding.ramps))
+    front = embedding.graph(embedding.features(shared))
+    offset, factor = (y_scaling.offset, y_scaling.factor) if y_scaling else (0.0, 1.0)
+    corrections = [member.correction for member in members]
+    shift = offset + sum(each.shift for each in corrections) / len(members) / factor
+    nodes, total = list(front.nodes), 0
+    for at, (fit, gains, correction) in enumerate(members, 1):
+        architecture = dataclasses.replace(fit.state.architecture, output="identity")
+        parameters, zeros = fit.state.parameters(), np.zeros(architecture.sizes[-1])
+        if len(members) > 1:
+            parameters = scaling.absorbed(parameters, Scaling(0 * gains, gains), None)
+        own_shift = shift if at == len(members) else 0
+        unscaling = Scaling(zeros + own_shift, zeros + len(members) * factor / correction.scale)
+        member = scaling.graph_to_targets(architecture, parameters, unscaling)
         output = appended(nodes, member, len(front.nodes))
         if total:
             nodes.append(Node(Add(), (output, total)))
         total = len(nodes)
-    if len(fits) > 1:
-        share = np.full(member.sizes[-1], 1 / len(fits), np.float32)
-        nodes.append(Node(Affine(share, 0 * share), (len(nodes),)))
     return dataclasses.replace(front, nodes=tuple(nodes), output_offset=member.output_offset)

@@ -13,6 +13,7 @@ from xornet.graph.graph import Scaling
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.kernels.losses import DONT_CARE
+from xornet.training.ramps import Ramps
 
 MOST_ROWS = 2**31 - 1
 _FEW_ROWS = 32
@@ -34,6 +35,8 @@ class Examples:
     y_scaling: Scaling | None = None
     is_rule: bool = False
     """A truth table for certain: its targets are 0, 1 or `DONT_CARE`."""
+    ramps: Ramps | None = None
+    """If given, the network's inputs are these features of the scaled `x`."""
 
     @classmethod
     def checked(

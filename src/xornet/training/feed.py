@@ -25,6 +25,7 @@ def format_of(examples: Examples) -> tuple[Any, ...]:
         () if weights is None else (weights.dtype,),
         examples.x_scaling,
         examples.y_scaling,
+        examples.ramps,
     )
 
 
@@ -34,10 +35,8 @@ class Feed:
     def __init__(
         self, architecture: Architecture, like: Examples, with_outputs: bool = False
     ) -> None:
-        self._inputs, self._outputs = inputs, outputs = (
-            architecture.sizes[0],
-            architecture.sizes[-1],
-        )
+        self._inputs, self._outputs = architecture.sizes[0], architecture.sizes[-1]
+        inputs, outputs, self.ramps = like.x.shape[1], self._outputs, like.ramps
         self._check_widths(like)
         self._format = format_of(like)
         self.is_sparse = not isinstance(like.x, np.ndarray)
@@ -54,7 +53,8 @@ class Feed:
             self.outputs = Slot("The output", architecture.dtype, outputs, is_writable=True)
 
     def _check_widths(self, examples: Examples) -> None:
-        if (inputs := math.prod(examples.x.shape[1:])) != self._inputs:
+        inputs = len(examples.ramps) if examples.ramps else math.prod(examples.x.shape[1:])
+        if inputs != self._inputs:
             raise DataError(f"X has {inputs} columns, but the network has {self._inputs} inputs.")
         outputs = examples.outputs if examples.has_classes else math.prod(examples.y.shape[1:])
         if not outputs == examples.outputs == self._outputs:

@@ -111,13 +111,19 @@ class Passes:
             call = rows.load_rows(self._vector, found, target, self._rows, self._cursor.fault)
             return Step(call, self._cost(found.columns, 4))
 
-        steps = []
+        steps: list[Step] = []
         if isinstance(feed.x, Slot):
             inputs = source(feed.x, feed.x_scaling)
             if for_training and (strides := self._settings.pixel_strides):
                 jitter = rows.Jitter(self._cursor.batch_seed, *strides, feed.x.rows)
                 inputs = inputs._replace(jitter=jitter)
-            steps.append(copy(inputs, self._activations[0][:, 1:]))
+            features = self._activations[0][:, 1:]
+            if feed.ramps:
+                loaded = self._buffer(inputs.columns, margin=1)
+                calls = feed.ramps.calls(self._vector, loaded, features, self._rows)
+                steps += copy(inputs, loaded), *map(Step, calls)
+            else:
+                steps.append(copy(inputs, features))
         targets = source(feed.y, feed.y_scaling)
         if feed.classes:
             smoothing = float(self._settings.label_smoothing * for_training)
@@ -282,6 +288,7 @@ class Passes:
                 coefficients,
                 1 - first,
                 bool(self._settings.l1),
+                bool(self._settings.decoupled_decay),
             )
             inputs = Transposed(self._dropped[index][:, first:])
             count = plan.inputs + 1 - first

@@ -63,6 +63,9 @@ class Settings:
     threads: int | None = None
     l1: float = 0.0
     """This times each weight's sign is added to its gradient."""
+    decoupled_decay: float = 0.0
+    """AdamW's: each step shrinks the weights by this times the rate."""
+    beta2: float = 0.999
     label_smoothing: float = 0.0
     scikit_learn: ScikitLearn | None = None
 

@@ -1,115 +1,174 @@
-"""The networks and settings that `xornet train` uses for a table."""
+"""The kinds of network that are tried on a table, and how the best mix of them is chosen."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from xornet.graph.layers import Array
 from xornet.training.architecture import Architecture
+from xornet.training.ensemble import best_mixture
+from xornet.training.objectives import Correction, Objective
 from xornet.training.settings import Settings
 from xornet.training.state import State
 
 MOST_PILOT_ROWS = 30_000
-BEND_GAIN = 0.4
-"""A number's bends are many, so each starts smaller than the number itself."""
-_FIRST_LAYER_GAIN = 0.4
-_MOST_FEATURE_VALUES = 3e8
-_SCALE_POWER = 0.6
+Q = dict(members=6, f=(1500, 4000), visits=5120, big=16000, wide=1.0, tie=4.0)
+_FIRST_LAYER_GAIN, _LAST_LAYER_GAIN = 0.5, 0.3
 
 
 class Variant(NamedTuple):
-    """Tables differ most in how noisy they are, so the pilots try several strengths of penalty."""
+    """Tables differ most in how noisy they are, so these range from a close fit to a smooth one."""
 
-    penalty: float
-    """Weight decay times rows."""
-    dropout: float
-    activation: str
+    hidden: tuple[int, ...]
+    epochs: int
+    """On a table of middling size."""
+    learning_rate: float
+    bend_gain: float
+    importance_power: float
+    shrinkage: float
+    """AdamW's decay, summed over all steps."""
+    l2: float = 0.0
+    """Like `l1`, this is a penalty on all rows together, so it weighs less on more of them."""
+    l1: float = 0.0
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    label_smoothing: float = 0.0
+    activation: str = "relu"
 
 
 _FLOAT_VARIANTS = (
-    Variant(0.03, 0.05, "relu"),
-    Variant(1, 0.1, "relu"),
-    Variant(3, 0.05, "elu"),
-    Variant(6, 0.1, "relu"),
-    Variant(30, 0.1, "relu"),
+    Variant((64, 64), 30, 0.005, 0.25, 0.35, 4, l2=0.4, label_smoothing=0.02),
+    Variant((96, 64), 50, 0.006, 0.2, 0.35, 1, l2=0.05, label_smoothing=0.1),
+    Variant((64, 64, 64), 45, 0.008, 0.15, 0.2, 8, l2=0.3, input_dropout=0.1),
+    Variant((64, 64), 25, 0.008, 0.05, 0.2, 4, 4, 0.15, 0.1, 0.15, label_smoothing=0.02),
 )
-_BINARY_VARIANTS = (Variant(0, 0, "relu"), Variant(0, 0.2, "relu"), Variant(0, 0.5, "relu"))
+_SMALL = Variant((16,), 30, 0.02, 0, 0.1, 1, l2=0.3)
+_BINARY_VARIANTS = tuple(
+    Variant((256, 256), 40, 0.006, 0.3, 0.2, 0, dropout=dropout, label_smoothing=0.1)
+    for dropout in (0.0, 0.2, 0.5)
+)
+
+
+class Choice(NamedTuple):
+    variant: Variant
+    correction: Correction = Correction()
 
 
 class Plan(NamedTuple):
-    hidden: tuple[int, ...]
-    pilot_hidden: tuple[int, ...]
+    """What is tried on one table."""
+
     variants: tuple[Variant, ...]
+    """Those that may be mixed."""
+    small: Variant | None
+    """Taken alone if it does as well as the mix."""
     members: int
     folds: int
-    bends: int
     precision: str
-    settings: Settings
 
-    def with_layers(
-        self, hidden: tuple[int, ...] | None = None, activation: str | None = None
-    ) -> "Plan":
+    @property
+    def candidates(self) -> tuple[Variant, ...]:
+        return (*self.variants, self.small) if self.small else self.variants
+
+    def with_layers(self, hidden: tuple[int, ...] | None, activation: str | None) -> "Plan":
         """Given the hidden layers, the model is just that one network."""
-        variants = tuple(
-            variant._replace(activation=activation or variant.activation)
-            for variant in self.variants
-        )
-        plan = self._replace(variants=variants)
-        return (
-            plan if hidden is None else plan._replace(hidden=hidden, pilot_hidden=hidden, members=1)
+
+        def changed(variant: Variant) -> Variant:
+            variant = variant._replace(activation=activation or variant.activation)
+            return variant if hidden is None else variant._replace(hidden=hidden)
+
+        plan = self._replace(variants=tuple(map(changed, self.variants)))
+        if hidden is None:
+            return plan._replace(small=self.small and changed(self.small))
+        return plan._replace(small=None, members=1)
+
+    def settings(self, variant: Variant, rows: int) -> Settings:
+        """Those that a user may change."""
+        is_float = self.precision == "float"
+        batch_size = 256 if rows > 50_000 else 128 if rows > 3000 or not is_float else 64
+        # A small table gets more passes, so that there are enough steps, and a large one fewer.
+        visits = min(max(rows, 40 * batch_size), math.sqrt(Q["big"] * rows))
+        epochs = int(np.clip(variant.epochs * visits / rows, 4, 200))
+        return Settings(epochs, batch_size, learning_rate=variant.learning_rate)
+
+    def completed(self, settings: Settings, variant: Variant, rows: int) -> Settings:
+        epochs, rate = settings.epochs or 1, settings.learning_rate or 1
+        schedule = partial(_trapezoid, epochs)
+        steps = sum(map(schedule, range(epochs))) * math.ceil(rows / (settings.batch_size or 1))
+        return dataclasses.replace(
+            settings,
+            schedule=schedule,
+            beta2=0.95,
+            decoupled_decay=min(variant.shrinkage / steps, 0.01) / rate,
+            weight_decay=variant.l2 / rows,
+            l1=variant.l1 / rows,
+            dropout=variant.dropout,
+            input_dropout=variant.input_dropout,
+            label_smoothing=variant.label_smoothing,
         )
 
     def start(
-        self, variant: Variant, sizes: tuple[int, ...], rows: int, random: np.random.Generator
-    ) -> tuple[State, Settings]:
-        output = "softmax" if self.settings.label_smoothing else "identity"
-        architecture = Architecture(sizes, variant.activation, output, self.precision, "float32")
+        self,
+        variant: Variant,
+        features: int,
+        objective: Objective,
+        rows: Array,
+        random: np.random.Generator,
+    ) -> State:
+        sizes = (features, *variant.hidden, objective.outputs)
+        architecture = Architecture(
+            sizes, variant.activation, objective.output, self.precision, "float32"
+        )
         parameters = architecture.initial(random)
         parameters.weights[0][1:] *= _FIRST_LAYER_GAIN
-        decay = variant.penalty / rows
-        settings = dataclasses.replace(self.settings, weight_decay=decay, dropout=variant.dropout)
-        return State.of(architecture, settings.optimizer, parameters), settings
+        parameters.weights[-1][1:] *= _LAST_LAYER_GAIN
+        parameters.weights[-1][0] = objective.first_biases(rows)
+        return State.of(architecture, "adam", parameters)
+
+    def choose(self, objective: Objective, scores: Array, rows: Array) -> list[Choice]:
+        """From each candidate's scores on rows that it has not seen."""
+        corrections = [objective.correction(each, rows) for each in scores]
+        corrected = [each.apply(own) for each, own in zip(corrections, scores, strict=True)]
+        loss = partial(objective.loss, rows=rows)
+        chosen = best_mixture(corrected[: len(self.variants)], loss, self.members)
+        mixed = sum(corrected[at] for at in chosen) / np.float32(len(chosen))
+        if self.small and loss(corrected[-1]) <= loss(mixed) + Q["tie"]:
+            chosen, mixed = [-1], corrected[-1]
+        last = objective.last_correction(mixed, rows)
+        return [Choice(self.candidates[at], corrections[at].then(last)) for at in chosen]
+
+    def for_model(self, choices: list[Choice], features: int) -> list[Choice]:
+        return choices
 
 
-def plan(rows: int, numbers: int, classes: int, precision: str) -> Plan:
-    """`numbers` counts the columns of numbers and dates."""
-    is_large, is_float = rows > 8000, precision == "float"
-    batch_size = 256 if rows > 50_000 else 128 if rows > 3000 or not is_float else 64
-    epochs = max(min(50, 800_000 // rows), min(1200 * batch_size // rows, 200), 6)
-    settings = Settings(
-        epochs,
-        batch_size,
-        learning_rate=0.006,
-        schedule="cosine",
-        label_smoothing=0.1 if classes else 0.0,
-    )
-    bends = int(min(10, 400 / max(numbers, 1), _MOST_FEATURE_VALUES / rows / max(numbers, 1) - 1))
-    folds = 4 if rows < 1200 else 2 if rows < 3000 else 1
-    if not is_float:
-        return Plan((256, 256), (256, 256), _BINARY_VARIANTS, 1, 1, bends, precision, settings)
-    hidden = (256, 128) if is_large else (96, 96)
-    return Plan(
-        hidden, (64, 64), _FLOAT_VARIANTS, 4 if is_large else 6, folds, bends, precision, settings
-    )
+def _trapezoid(epochs: int, epoch: int) -> float:
+    """The share of the learning rate: it rises for a tenth of the run, and falls for half."""
+    done = (epoch + 0.5) / epochs
+    return min(10 * done, 1, 2 * (1 - done))
 
 
-def best_mixture(errors: Array, members: int) -> list[int]:
-    """From each variant's errors on the same rows: those, with repeats, whose mean errs least."""
-    products, chosen = errors @ errors.T, list[int]()
-    for _ in range(members):
-        chosen.append(int(np.argmin(products.diagonal() + 2 * products[chosen].sum(axis=0))))
-    return chosen
+def plan(rows: int, outputs: int, precision: str) -> Plan:
+    if precision != "float":
+        return Plan(_BINARY_VARIANTS, None, 1, 1, precision)
+    folds = 3 if rows < Q["f"][0] else 2 if rows < Q["f"][1] else 1
+    return Plan(_FLOAT_VARIANTS, _SMALL, Q["members"], folds, precision)
 
 
-def column_scales(run: Callable[[Array], Array], x: Array, widths: Sequence[int]) -> Array:
-    """A factor for each column, from how much the outputs move when its `widths` inputs are shuffled."""
-    outputs, moves, start = run(x), [], 0
-    for width in widths:
-        shuffled = x.copy()
-        shuffled[:, start : start + width] = np.roll(x[:, start : start + width], 1, axis=0)
-        moves.append(np.mean((run(shuffled) - outputs) ** 2, dtype=np.float64))
-        start += width
-    scales = (np.array(moves) + 1e-4 * np.mean(moves) + 1e-300) ** (_SCALE_POWER / 2)
-    return scales / np.sqrt(np.mean(scales**2))
+def folds(
+    rows: Array, classes: Array | None, groups: Array | None, count: int
+) -> list[tuple[Array, Array]]:
+    """For each of `count` fifths of these shuffled rows: the rest, and that fifth.
+
+    Groups are dealt out whole, and class by class, so that a rare class comes in every fifth.
+    """
+    if groups is None or not np.ptp(groups[rows]):
+        firsts = members = np.arange(len(rows))
+    else:
+        _, firsts, members = np.unique(groups[rows], return_index=True, return_inverse=True)
+    order = np.lexsort([firsts] if classes is None else [firsts, classes[rows[firsts]]])
+    fifths = (np.argsort(order) % 5)[members]
+    if len(rows) == 1:
+        return [(rows, rows)]
+    return [(rows[fifths != at], rows[fifths == at]) for at in range(min(count, len(firsts)))]

@@ -22,7 +22,7 @@ from xornet.training.settings import Settings
 from xornet.training.state import State
 
 MOST_EPOCHS_AT_ONCE = epochs.MOST_EPOCHS_AT_ONCE
-ADAM_BETA2, ADAM_EPSILON = 0.999, 1e-8
+ADAM_EPSILON = 1e-8
 _SLICE_COST = 300_000_000
 """Vector instructions between returns to Python, which is when Ctrl-C is noticed."""
 _CALL_COST = 100
@@ -119,12 +119,12 @@ class Trainer:
         _, beta1, beta2, epsilon = settings.scikit_learn or (
             0,
             settings.momentum,
-            ADAM_BETA2,
+            settings.beta2,
             ADAM_EPSILON,
         )
         fixed = allocate([descent.REST2 + 1], np.float64, aligned=False)
         fixed[descent.EPSILON], fixed[descent.DECAY] = epsilon, settings.weight_decay
-        fixed[descent.L1] = settings.l1
+        fixed[descent.L1], fixed[descent.SHRINK] = settings.l1, settings.decoupled_decay
         fixed[descent.BETA1], fixed[descent.BETA2] = beta1, beta2
         fixed[descent.REST1], fixed[descent.REST2] = 1 - beta1, 1 - beta2
         coefficients = copied(fixed, self.state.values.dtype)

@@ -13,18 +13,16 @@ import numpy as np
 from xornet.errors import DivergedError
 from xornet.graph.folding import fold
 from xornet.graph.graph import Graph, Node
-from xornet.graph.layers import Affine, Array, Dense, Softmax
+from xornet.graph.layers import Affine, Array, Dense
 from xornet.training import recipes
-from xornet.training.calibration import MOST_LOGITS, Calibration, calibrate
+from xornet.training.calibration import MOST_LOGITS
 from xornet.training.examples import Examples
+from xornet.training.objectives import Classes, YesOrNo
 
-_RARE = 1 / 4
-"""A class is rare if it has less than this much of an even share of the rows."""
 _SMALL_MINORITY = 0.05
 _LEAST_MINORITY = 5
 """Fewer rows than this cannot be shared between training and validation."""
 _MOST_HELD = 20_000
-_MATCHING_STEPS = 20
 
 Logits = Callable[[Array], Array]
 """A trained network's, for the rows with these numbers."""
@@ -67,18 +65,11 @@ def fit_calibration(
             )
             return None
     rows = random.permutation(validation.rows)[: max(MOST_LOGITS // examples.outputs, 1)]
-    z, held, trained = logits(rows), examples.y[rows], examples.y[examples.rows]
-    if examples.has_classes:
-        return _at_true_rates(z, held, trained).layer()
-    # A sigmoid of z is a softmax of 0 and z.
-    pairs = [
-        _at_true_rates(np.column_stack([0 * column, column]), yes.astype(int), known.astype(int))
-        for column, yes, known in zip(z.T, held.T, trained.T, strict=True)
-    ]
-    scales, shifts = zip(
-        *((each.scale, each.shift[1] - each.shift[0]) for each in pairs), strict=True
-    )
-    return Affine(np.array(scales, np.float32), np.array(shifts, np.float32))
+    z, known = logits(rows), np.concatenate([rows, examples.rows])
+    kind = Classes if examples.has_classes else YesOrNo
+    objective = kind(examples.y[known], examples.outputs, np.ones(len(known)))
+    correction = objective.last_correction(z, np.arange(len(rows)))
+    return Affine(*(np.full(examples.outputs, each, np.float32) for each in correction))
 
 
 def calibrated(logits: Graph, calibration: Affine | None) -> Graph:
@@ -117,20 +108,3 @@ def _one_in(
     is_held[order] = place_in_class % count == count // 2
     rows = examples.rows
     return replace(examples, rows=rows[~is_held]), replace(examples, rows=rows[is_held])
-
-
-def _at_true_rates(logits: Array, held: Array, trained: Array) -> Calibration:
-    """Calibrated for the classes' shares among all the rows, and not the few that were held out."""
-    classes = logits.shape[1]
-    held_counts = np.bincount(held, minlength=classes)
-    rates = (held_counts + np.bincount(trained, minlength=classes)) / (len(held) + len(trained))
-    weights = rates[held] / held_counts[held]
-    result = calibrate(logits, held, weights / weights.mean())
-    # `calibrate` shifts a class little on the word of a few rows, which leaves a rare class's mean
-    # probability well off its rate. With many classes, though, one or two rows would mislead.
-    is_rare = (rates < _RARE / classes) & (held_counts >= (1 if classes == 2 else 3))
-    shift = result.shift.copy()
-    for _ in range(_MATCHING_STEPS if is_rare.any() else 0):
-        chances = Softmax().forward(logits * result.scale + shift)[:, is_rare]
-        shift[is_rare] += np.log(rates[is_rare] / np.maximum(weights @ chances, 1e-12))
-    return result._replace(shift=shift)

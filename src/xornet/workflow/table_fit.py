@@ -1,10 +1,11 @@
 """The table recipe, from a table's columns to a model.
 
-Small pilot networks train on part of the rows. They pick the mix of settings and learn how much
-each column matters. The model is then trained on every row, with its inputs scaled by that.
+Pilot networks of a few kinds train on part of the rows. The rest of the rows choose the best mix of
+those kinds, and calibrate it. The model is that mix, trained anew on every row.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,17 +13,21 @@ import numpy as np
 from xornet.data.tables.encoding import encode, fit_column
 from xornet.data.tables.inference import Found
 from xornet.data.tables.training import Table
+from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.kernels.jit.threads import thread_count
 from xornet.model import Model
 from xornet.training import table_recipe
+from xornet.training.calibration import MOST_LOGITS
 from xornet.training.embedding import Embedding
-from xornet.training.ensemble import Members, joined
+from xornet.training.ensemble import Member, Team, joined
 from xornet.training.examples import Examples
+from xornet.training.extrapolation import extended
 from xornet.training.fit import Fit, History, Progress, Watcher
-from xornet.training.scaling import standardiser
+from xornet.training.objectives import Classes, Objective, Values, YesOrNo, prefers_logarithms
 from xornet.training.settings import seeded
+from xornet.training.table_recipe import Choice
 from xornet.workflow.job import Options
 
 
@@ -34,11 +39,15 @@ class Trial(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    """Some of the table's rows, and the encoding that was fitted on them."""
+    """Some of the table's rows, the encoding that was fitted on them, and the embedding's inputs."""
 
+    rows: Array
     columns: list[Found]
     embedding: Embedding
-    examples: Examples
+    inputs: Array
+
+    def encoded(self, rows: Array) -> Array:
+        return _encoded(self.columns, rows)
 
 
 class TableFit:
@@ -52,130 +61,189 @@ class TableFit:
         self.table, self.options, self._watcher = table, options, watcher
         self._random = seeded(options.seed)
         self._threads = thread_count(options.threads)
-        self._y = table.y.astype(np.int32) if table.labels else table.y[:, None].copy()
-        numbers = sum(found.column.kind != "category" for found in table.features)
-        plan = table_recipe.plan(len(self._y), numbers, len(table.labels), options.precision)
-        plan = plan.with_layers(options.hidden_sizes(), options.activation)
-        self._plan = plan._replace(settings=options.over(plan.settings))
-        self._members = Members(self._threads, self._report)
-        self._begun: list[tuple[_Stage, list[Fit]]] = []
+        self._objective, self._logarithms = _objectives(table)
+        self._groups: Array | None = None
+        plan = table_recipe.plan(len(table.y), self._objective.outputs, options.precision)
+        self._plan = plan.with_layers(options.hidden_sizes(), options.activation)
+        self._epochs = options.over(plan.settings(plan.variants[0], len(table.y))).epochs or 0
+        self._team = Team(self._threads, self._report)
+        self._choices: list[Choice] = []
+        self._begun: list[tuple[_Stage, Objective, list[Member]]] = []
+        self._pilot: Model | None = None
 
     def describe(self) -> str:
-        plan = self._plan
-        networks = f"{plan.members} networks" if plan.members > 1 else "a network"
-        return f"Training {networks} ({self.options.precision}) with hidden layers {list(plan.hidden)}."
+        if self._plan.members > 1:
+            return "Trying a few kinds of network, and then training the best mix of them."
+        hidden = list(self._plan.variants[0].hidden)
+        return f"Training a network ({self.options.precision}) with hidden layers {hidden}."
+
+    def explore(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
+        """Choose the model's networks. The trial is a mix of pilots that owes nothing to `held`."""
+        plan, self._groups = self._plan, groups
+        most_judged = max(min(MOST_LOGITS // self._objective.outputs // plan.folds, 20_000), 1)
+        folds = table_recipe.folds(
+            self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS],
+            self.table.y if self.table.task == "classification" else None,
+            groups,
+            plan.folds,
+        )
+        stages = [self._stage(rows, groups) for rows, _ in folds]
+        judged = [rows[:most_judged] for _, rows in folds]
+        if self._logarithms:
+            self._choose_scale(stages, judged, self._logarithms)
+        choices = [Choice(variant) for variant in plan.candidates]
+        pilots = self._train([(stage, self._objective, choices) for stage in stages])
+        scores = np.concatenate(list(map(self._scores, stages, pilots, judged)), axis=1)
+        rows = np.concatenate(judged)
+        members = [
+            pilots[0][plan.candidates.index(variant)]._replace(correction=correction)
+            for variant, correction in plan.choose(self._objective, scores, rows)
+        ]
+        self._pilot = self._model(stages[0], self._objective, members)
+
+        # Once the trial is settled, the held-out rows may have their say in the model too.
+        extra = held[:most_judged]
+        scores = np.concatenate([scores, self._scores(stages[0], pilots[0], extra)], axis=1)
+        self._choices = plan.choose(self._objective, scores, np.concatenate([rows, extra]))
+        return Trial(self._pilot, stages[0].encoded(held))
+
+    def trial(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
+        """Two of the chosen networks, trained on `kept` alone."""
+        rows = self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS]
+        stage, begun = self._stage(rows, self._groups), self._begun
+        try:
+            (members,) = self._train([(stage, self._objective, self._choices[:2])])
+        finally:
+            self._begun = begun
+        return Trial(self._model(stage, self._objective, members), stage.encoded(held))
 
     def finish(self, rows: Array) -> None:
         """Train the model."""
-        stage = self._stage(rows, self._scales)
-        tries = [(variant, stage.examples.rows) for variant in self._variants]
-        self._train(stage, self._plan.hidden, tries)
-
-    def trial(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
-        """The chosen settings at the pilots' size, trained on `kept` alone."""
-        stage = self._stage(kept[: table_recipe.MOST_PILOT_ROWS], None)
-        tries = [(variant, stage.examples.rows) for variant in self._variants[:2]]
-        fits = self._train(stage, self._plan.pilot_hidden, tries)
-        self._begun.pop()
-        return Trial(self._model(stage, fits), _encoded(stage.columns, held))
-
-    def explore(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
-        """Choose the settings. The trial is the pilots' mix, which owes nothing to `held`."""
-        plan = self._plan
-        rows = self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS]
-        stage, fifth = self._stage(rows, None), len(rows) // 5
-        folds = [
-            np.split(np.roll(stage.examples.rows, fold * fifth), [fifth])
-            for fold in range(plan.folds)
-        ]
-        tries = [(variant, rest) for variant in plan.variants for _, rest in folds]
-        fits = self._train(stage, plan.pilot_hidden, tries)
-        by_variant = [fits[at : at + plan.folds] for at in range(0, len(fits), plan.folds)]
-        errors = [
-            [self._errors(fit, held) for fit, (held, _) in zip(pilots, folds, strict=True)]
-            for pilots in by_variant
-        ]
-        chosen = table_recipe.best_mixture(
-            np.array(errors, float).reshape(len(errors), -1), plan.members
-        )
-        pilots = [fit for at in chosen for fit in by_variant[at]]
-        pilot = self._model(stage, pilots[:1] if plan.members == 1 else pilots)
-
-        widths = [column.inputs for column, _ in stage.columns if column.is_input]
-        sample = _encoded(stage.columns, rows[: max(min(500, 50_000 // len(widths)), 20)])
-        self._scales = table_recipe.column_scales(pilot.run, sample, widths)
-        self._variants = [plan.variants[at] for at in chosen]
-        return Trial(pilot, _encoded(stage.columns, held))
-
-    def _errors(self, fit: Fit, rows: Array) -> Array:
-        return fit.trainer.assess(fit.examples, rows).outputs - fit.examples.targets(rows)
-
-    def _stage(self, rows: Array, scales: Array | None) -> _Stage:
-        found = [
-            fit_column(each, rows) if each.column.is_input else each for each in self.table.columns
-        ]
-        inputs = [column for column, _ in found if column.is_input]
-        x, y = _encoded(found, rows), self._y[rows]
-        embedding = Embedding.fitted(x, inputs, self._plan.bends)
-        gains = np.where(embedding.is_bend, table_recipe.BEND_GAIN, 1)
-        if scales is not None:
-            gains *= np.repeat(scales, [column.inputs for column in inputs])[embedding.sources]
-        embedding = embedding.with_gains(gains)
-        features = Model(embedding.graph(), threads=self._threads).run(x)
-        outputs = len(self.table.labels) or 1
-        y_scaling = None if self.table.labels else standardiser(y)
-        examples = Examples(features, y, outputs, np.arange(len(rows)), y_scaling=y_scaling)
-        return _Stage(found, embedding, examples)
-
-    def _train(
-        self,
-        stage: _Stage,
-        hidden: tuple[int, ...],
-        tries: list[tuple[table_recipe.Variant, Array]],
-    ) -> list[Fit]:
-        fits, sizes = [], (stage.examples.x.shape[1], *hidden, stage.examples.outputs)
-        for variant, rows in tries:
-            state, settings = self._plan.start(variant, sizes, len(rows), self._random)
-            settings = dataclasses.replace(settings, threads=max(self._threads // len(tries), 1))
-            examples = dataclasses.replace(stage.examples, rows=rows)
-            fits.append(Fit(state, examples, settings, self._random, None, self._members.watch))
-        self._begun.append((stage, fits))
-        self._members.run(fits)
-        return fits
-
-    def _report(self, epochs_done: float) -> None:
-        if self._watcher:
-            plan = self._plan
-            networks = len(plan.variants) * plan.folds + plan.members
-            self._watcher(Progress(epochs_done / networks, plan.settings.epochs, History()))
-
-    def _model(self, stage: _Stage, fits: list[Fit]) -> Model:
-        graph = joined(stage.embedding.graph(), fits, stage.examples.y_scaling)
-        columns = tuple(column for column, _ in stage.columns)
-        interface = Interface(
-            self.table.task,
-            self.table.labels,
-            columns=columns,
-            has_header=self.table.has_header,
-            losses=self.history.sketch(),
-        )
-        return Model(graph, interface, self.options.threads)
+        stage = self._stage(self._random.permutation(rows), self._groups)
+        choices = self._plan.for_model(self._choices, len(stage.embedding.ramps))
+        self._train([(stage, self._objective, choices)])
 
     def model(self) -> Model:
-        """After Ctrl-C: the last stage's finished networks or, with none at all, those begun."""
-        for stage, fits in reversed(self._begun):
-            if finished := [fit for fit in fits if len(fit.history.loss) == fit.settings.epochs]:
-                return self._model(stage, finished)
-        stage, fits = self._begun[0]
-        return self._model(stage, [fit for fit in fits if fit.trainer.has_stepped])
+        """After Ctrl-C: the model's finished networks, or else the pilots, finished or not."""
+        stage, objective, members = self._begun[0]
+        finished = [
+            each for each in members if len(each.fit.history.loss) == each.fit.settings.epochs
+        ]
+        if self._pilot and not (finished and len(stage.rows) == len(self.table.y)):
+            return self._pilot
+        begun = [member for member in members if member.fit.trainer.has_stepped]
+        return self._model(stage, objective, finished if self._pilot else (finished or begun)[:1])
 
     @property
     def history(self) -> History:
-        return History(self._begun[-1][1][0].history.loss)
+        return History(self._begun[0][2][0].fit.history.loss)
 
     @property
     def has_stepped(self) -> bool:
-        return any(fit.trainer.has_stepped for _, fits in self._begun for fit in fits)
+        members = self._begun[0][2] if self._begun else []
+        return bool(self._pilot) or any(member.fit.trainer.has_stepped for member in members)
+
+    def _choose_scale(self, stages: list[_Stage], judged: list[Array], logarithms: Values) -> None:
+        """Whether to learn the values or their logarithms."""
+        plain = self._objective
+        assert isinstance(plain, Values)
+        rows, probe, answers = np.concatenate(judged), [Choice(self._plan.variants[0])], []
+        for objective in plain, logarithms:
+            pilots = self._train([(stage, objective, probe) for stage in stages])
+            (scores,) = np.concatenate(list(map(self._scores, stages, pilots, judged)), axis=1)
+            answers.append(objective.values(objective.last_correction(scores, rows).apply(scores)))
+        if prefers_logarithms(
+            plain.values(plain.y[rows]), answers[0], answers[1], plain.weights[rows]
+        ):
+            self._objective = logarithms
+
+    def _stage(self, rows: Array, groups: Array | None) -> _Stage:
+        found = [
+            fit_column(each, rows) if each.column.is_input else each for each in self.table.columns
+        ]
+        embedding, inputs = Embedding.fitted(
+            _encoded(found, rows),
+            [column for column, _ in found if column.is_input],
+            (self._logarithms or self._objective).sketch(rows, self._random),
+            self._objective.weights[rows],
+            np.arange(len(rows)) if groups is None else groups[rows],
+            self._random,
+        )
+        return _Stage(rows, found, embedding, inputs)
+
+    def _train(self, tasks: list[tuple[_Stage, Objective, list[Choice]]]) -> list[list[Member]]:
+        threads = max(self._threads // sum(len(choices) for *_, choices in tasks), 1)
+        begun = [
+            (stage, objective, [self._member(stage, objective, each, threads) for each in choices])
+            for stage, objective, choices in tasks
+        ]
+        self._begun = begun
+        self._team.run([member.fit for *_, members in begun for member in members])
+        return [members for *_, members in begun]
+
+    def _member(self, stage: _Stage, objective: Objective, choice: Choice, threads: int) -> Member:
+        (variant, correction), rows = choice, stage.rows
+        gains = stage.embedding.gains(variant.bend_gain, variant.importance_power)
+        ramps = stage.embedding.features(gains)
+        weights = None if self.table.weights is None else objective.weights[rows]
+        y, order = objective.y[rows], np.arange(len(rows))
+        examples = Examples(stage.inputs, y, objective.outputs, order, weights, ramps=ramps)
+        state = self._plan.start(variant, len(ramps), objective, rows, self._random)
+        settings = self._plan.completed(
+            self.options.over(self._plan.settings(variant, len(rows))), variant, len(rows)
+        )
+        settings = dataclasses.replace(settings, threads=threads)
+        fit = Fit(state, examples, settings, self._random, None, self._team.watch)
+        return Member(fit, gains, correction)
+
+    def _scores(self, stage: _Stage, members: Sequence[Member], rows: Array) -> Array:
+        """(members, rows, outputs)."""
+        x = stage.encoded(rows)
+        return np.array(
+            [self._run(joined(stage.embedding, [each], None)).run(x) for each in members]
+        )
+
+    def _run(self, graph: Graph) -> Model:
+        return Model(graph, threads=self._threads)
+
+    def _model(self, stage: _Stage, objective: Objective, members: list[Member]) -> Model:
+        table, columns = self.table, tuple(column for column, _ in stage.columns)
+        graph = joined(stage.embedding, members, objective.unscaling())
+        if table.task == "regression" and self.options.precision == "float":
+            starts = np.cumsum([0, *(column.inputs for column in columns)])[:-1]
+            numbers = starts[[column.kind in ("number", "date") for column in columns]]
+            graph = extended(graph, self._run(graph).run, stage.encoded(stage.rows), numbers)
+        if layers := objective.last_layers():
+            graph = graph.then(Graph.chain(objective.outputs, layers))
+        interface = Interface(
+            table.task,
+            table.labels,
+            output_names=table.target_names if len(table.targets) > 1 else (),
+            columns=columns,
+            has_header=table.has_header,
+            losses=members[0].fit.history.sketch(),
+        )
+        return Model(graph, interface, self.options.threads)
+
+    def _report(self, networks_done: float) -> None:
+        if self._watcher:
+            plan = self._plan
+            probes = 2 if self._logarithms else 0
+            networks = (len(plan.candidates) + probes) * plan.folds + plan.members
+            done = min(networks_done / networks, 1) * self._epochs
+            self._watcher(Progress(done, self._epochs, History()))
+
+
+def _objectives(table: Table) -> tuple[Objective, Values | None]:
+    """The table's own, and the logarithms of its values if those may be better to learn."""
+    y = table.y
+    weights = np.ones(len(y)) if table.weights is None else table.weights / table.weights.mean()
+    if table.task == "classification":
+        return Classes(y.astype(np.int32), len(table.labels), weights), None
+    if table.task == "logic":
+        return YesOrNo(y.astype(np.float32), y.shape[1], weights), None
+    y = y.reshape(len(y), -1)
+    return Values.of(y, weights), Values.as_logarithms(y, weights)
 
 
 def _encoded(columns: list[Found], rows: Array) -> Array:

@@ -9,8 +9,8 @@ from xornet.data.tables.inference import Found
 from xornet.graph.interface import Column
 from xornet.graph.layers import Array
 
-MOST_CATEGORIES = 200
-"""A column's commonest categories get an input each. The others are treated as unseen."""
+MOST_CATEGORIES = 100_000
+"""A model keeps this many of a column's commonest categories. The others are treated as unseen."""
 _PERIODS = (365.2425, 7.0, 1.0)
 
 
@@ -36,12 +36,9 @@ def fit_column(found: Found, rows: Array) -> Found:
         for period in _PERIODS * (column.kind == "date" and len(present) > 0)
         if np.ptp(present) > 2 * period and np.ptp(present % period) > 1e-6
     )
-    return Found(
-        dataclasses.replace(
-            column, fill=fill, flags_missing=len(present) < len(seen), periods=periods
-        ),
-        values,
-    )
+    seen_range = (float(present.min()), float(present.max())) if len(present) else None
+    column = dataclasses.replace(column, fill=fill, periods=periods, seen_range=seen_range)
+    return Found(dataclasses.replace(column, flags_missing=len(present) < len(seen)), values)
 
 
 def encode(columns: Sequence[tuple[Column, Array]]) -> Array:

@@ -210,6 +210,7 @@ def _x86(name: str, *tiles: Tile, immediate: Sequence[ir.Value] = ()) -> Tile:
     return cellwise(lambda *cells: intrinsic(full_name, cells[0].type, *cells, *immediate), *tiles)
 
 
+@traced
 def look_up_floats(table: Tile, indices: Tile) -> Tile:
     """AVX2 and AVX-512: `table[indices]`, for a table of one float32 vector."""
     return _x86({8: "avx2.permps", 16: "avx512.permvar.sf.512"}[table.lanes], table, indices)
