@@ -32,7 +32,18 @@ from xornet.graph.layers import (
     Threshold,
 )
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
-from xornet.graph.structure import Add, Concat, Mask, Multiply, Pairwise, Reshape, Slice, Transpose
+from xornet.graph.structure import (
+    Add,
+    Concat,
+    Embed,
+    Mask,
+    Multiply,
+    Pairwise,
+    Reshape,
+    Slice,
+    Take,
+    Transpose,
+)
 from xornet.onnx.importer import convert
 
 ODD = '*/ "x" \\'
@@ -167,6 +178,27 @@ def activations():
     return Model(Graph((4,), tuple(nodes))), [[-80, -2.5, 0, 0.5], [1.5, 80, -1e-3, 3]]
 
 
+def embedding():
+    """Two values for each of 1,500 codes, in the way of a table model."""
+    layers = [
+        (Take(np.int32([1, 1])), 0),
+        (Clip(*np.float32([[-1, -1], [1499, 1499]])), 1),
+        (Affine(np.float32([2, 2]), np.float32([2, 3])), 2),
+        (Embed(whole(3002, most=999) / 500), 3),
+        (Concat(), 0, 4),
+        (Take(np.int32([0, 2, 3])), 5),
+        (Dense(whole(3, 4), whole(4)), 6),
+    ]
+    graph = Graph((2,), tuple(Node(layer, tuple(inputs)) for layer, *inputs in layers))
+    return Model(graph), [[0.5, code] for code in (0, 1499, -1, 7, 2000, -9)]
+
+
+def stray_places():
+    """The last three inputs are divided by 0, which makes infinities and NaN of them."""
+    layers = [Divide(np.float32([1, 1, 1, 0, 0, 0])), Embed(np.float32([5, 6, 7, 8]))]
+    return Model(Graph.chain(6, layers)), [[1.9, -0.5, 3, 1, -1, 0], [4, -1e30, 1e30, 0, 1, -1]]
+
+
 CASES = {
     case.__name__: functools.cache(case)
     for case in (
@@ -179,6 +211,8 @@ CASES = {
         far_values,
         selections,
         activations,
+        embedding,
+        stray_places,
     )
 }
 CASES["xnor table"] = functools.cache(lambda: table("xnor"))
@@ -214,6 +248,19 @@ def test_an_export_gives_the_engines_answers(case, runner, tmp_path):
         )
 
 
+@pytest.mark.parametrize("suffix", [".safetensors", ".onnx"])
+@pytest.mark.parametrize("case", ["embedding", "stray_places"])
+def test_a_look_up_comes_back_from_a_file_as_one_layer(case, suffix, tmp_path, caplog):
+    model, rows = CASES[case]()
+    model.export(tmp_path / f"m{suffix}")
+    again = xornet.load(tmp_path / f"m{suffix}")
+    assert_close(again.run(rows), model.run(rows))
+    assert not caplog.text and "floor" not in again.summary()
+    (table,) = (layer.table for layer, _ in model.graph.nodes if isinstance(layer, Embed))
+    (line,) = (line for line in again.summary().splitlines() if line.startswith("embed"))
+    assert line.split()[-1] == f"{table.nbytes:,}"
+
+
 def test_the_cases_have_every_type_of_layer():
     used = {type(node.layer) for case in CASES.values() for node in case()[0].graph.nodes}
     assert set(LAYER_TYPES.values()) - used == {BatchNorm}
@@ -236,7 +283,8 @@ def test_a_new_type_of_layer_never_passes_for_another(base, monkeypatch, tmp_pat
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("is_cleaned", [False, True])
 @pytest.mark.parametrize(
-    "case", ["gate", "regression", "pixels", "convolutional", "far_values", "selections"]
+    "case",
+    ["gate", "regression", "pixels", "convolutional", "far_values", "selections", "embedding"],
 )
 def test_qonnx_runs_in_its_own_executor_and_imports_again(case, is_cleaned, tmp_path):
     model, rows = CASES[case]()

@@ -10,6 +10,7 @@ from xornet import Model
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Activation, Affine, BatchNorm, Dense, Divide, Signs
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
+from xornet.graph.structure import Embed, Slice
 
 SIGNUM = Activation("signum")
 
@@ -43,6 +44,27 @@ def test_division_and_means_use_no_reciprocal(walled):
     assert_exact(Graph.chain(200, [Divide(x)]), x[None], walled)
     mean = Graph.chain((3, 1, 41), [AveragePool(Window((1, 41)))])
     assert_exact(mean, np.ones((2, 3, 1, 41), np.float32), walled)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("entries", [1, 2, 1025])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 13), (13, 1), (3000, 17)])
+def test_a_look_up_stays_inside_its_table(dtype, entries, rows, columns, walled):
+    table, most = np.arange(entries, dtype=dtype) + 10, np.finfo(dtype).max
+    places = [entries, 0, -0.5, 0.99, 1, -1, entries - 1, entries - 0.5, 2**31, 2**63, most, -most]
+    x = np.resize(np.array([*places, entries / 2], dtype), (rows, columns))
+    assert_exact(Graph.chain(columns, [Embed(table)], dtype), x, walled)
+    # The engine takes only finite inputs, and a division by 0 makes the others.
+    graph = Graph.chain(columns, [Divide(np.zeros(columns, dtype)), Embed(table)], dtype)
+    np.testing.assert_array_equal(Model(graph).run(x), np.where(x > 0, table[-1], table[0]))
+    assert_exact(graph, x, walled)
+
+
+def test_a_look_up_reads_a_slice_and_feeds_a_product(walled):
+    random = np.random.default_rng(0)
+    table, weights = (random.integers(-9, 9, size).astype(np.float32) for size in (7, (3, 5)))
+    x = random.integers(-2, 10, (5000, 6)).astype(np.float32)
+    assert_exact(Graph.chain(6, [Slice(3, 6), Embed(table), Dense(weights)]), x, walled)
 
 
 def norm(random, channels):

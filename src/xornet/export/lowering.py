@@ -209,6 +209,8 @@ class Lowering:
                 return "average_pool", _window(window, before), *counted
             case structure.Take(indices):
                 return "gather", len(indices), indices
+            case structure.Embed(table):
+                return "embed", size[0], table, len(table) - 1
             case structure.Slice(start, stop):
                 return "slice_channels", pixels(size), before[0], start, stop
             case layers.Affine(scale, shift):

@@ -20,7 +20,7 @@ from xornet.graph.layers import (
     Weighted,
     is_above_zero,
 )
-from xornet.graph.structure import Concat, Reshape
+from xornet.graph.structure import Concat, Embed, Reshape
 
 _FAR = 2**16
 """A shift beyond this leaves a float32 sum too few digits for the part that varies."""
@@ -88,7 +88,7 @@ def _uses_last_digits(graph: Graph, may_be_long: bool) -> bool:
             return True
         if raw_inputs and may_be_long and isinstance(layer, Weighted) and _takes_differences(layer):
             return True
-        is_spent = isinstance(layer, Threshold) or "weights" in layer.arrays()
+        is_spent = isinstance(layer, Threshold | Embed) or "weights" in layer.arrays()
         is_raw.append(raw_inputs > 0 and not is_spent)
     return False
 

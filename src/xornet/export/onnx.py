@@ -116,6 +116,10 @@ class _Writer:
                 return add("Slice", x, [start], [stop], [1])
             case structure.Take(indices):
                 return add("Gather", x, indices, axis=1)
+            case structure.Embed(table):
+                places = add("Cast", add("Clip", x, 0.0, len(table) - 1.0), to=TensorProto.INT64)
+                # Processors cast NaN to 0 or to the lowest integer.
+                return add("Gather", table, add("Max", places, 0))
             case structure.Transpose(order):
                 return add("Transpose", x, perm=[0, *(axis + 1 for axis in order)])
             case structure.Reshape():

@@ -14,6 +14,7 @@ from xornet.graph.interface import Interface
 from xornet.graph.layers import require
 from xornet.onnx.items import Choice, Item, Labelled, WideInput
 from xornet.onnx.labels import find_interface
+from xornet.onnx.lookups import is_lookup, narrowed_range
 from xornet.onnx.nodes import Call
 from xornet.onnx.number_types import is_exact, range_of
 from xornet.onnx.operation import Context, Operation
@@ -86,6 +87,7 @@ class _Importer:
         self._scaling: WideInput | None = None
         self._items: dict[str, Item | Refused] = {**file.constants, file.input: self._start(tensor)}
         self._seen: dict[Any, list[Item | Refused]] = {}
+        self._lookups: list[Operation] = []
 
     def _start(self, tensor: Tensor) -> Item:
         if tensor.bounds:
@@ -124,7 +126,10 @@ class _Importer:
             interface = Interface(is_imported=True)
         else:
             interface = find_interface(graph, scores, others)
-        return graph, dataclasses.replace(interface, input_range=self._input_range)
+        input_range = self._input_range
+        for op in self._lookups:
+            input_range = narrowed_range(op, input_range)
+        return graph, dataclasses.replace(interface, input_range=input_range)
 
     def _main_output(self) -> str:
         """Beside an output of reals, the others are taken for labels."""
@@ -179,7 +184,10 @@ class _Importer:
             return [refusal] * len(node.output)
         op = Operation(node, inputs, call.opset, self._context)
         try:
-            return [self._in_graph(result) for result in apply(op)]
+            results: list[Item | Refused] = [self._in_graph(result) for result in apply(op)]
+            if is_lookup(op) and isinstance(results[0], Tensor):
+                self._lookups.append(op)
+            return results
         except MemoryError:
             raise
         except Exception as error:

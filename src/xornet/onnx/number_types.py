@@ -100,7 +100,10 @@ def _bounds(op: Operation) -> Bounds:
     kind, inputs = op.kind, op.inputs
     if kind == "Cast" and op.tensor().bounds is None:
         # ONNX leaves a real outside the type's range undefined. Runtimes go by way of an int32.
-        return range_of(op.dtype if op.dtype.itemsize >= 4 else np.dtype(np.int32))
+        widest = range_of(op.dtype if op.dtype.itemsize >= 4 else np.dtype(np.int32))
+        lowest, highest = op.tensor().value.limits
+        is_clipped = widest[0] <= lowest and highest <= widest[1]
+        return (int(lowest), int(highest)) if is_clipped else widest
     if kind == "Where":
         return _hull(*map(_bounds_of, inputs[1:]))
     low, high = first = _bounds_of(inputs[0])

@@ -15,6 +15,7 @@ from xornet.graph.spatial import MaxPool, Window
 from xornet.graph.structure import Concat, Slice
 from xornet.onnx.items import Item, Lengths
 from xornet.onnx.lengths import target_shape
+from xornet.onnx.lookups import is_lookup, look_up
 from xornet.onnx.operation import Handler, Operation
 from xornet.onnx.products import as_image, padded
 from xornet.onnx.tensors import Tensor
@@ -162,6 +163,12 @@ def gathered(op: Operation, axis: int, indices: np.ndarray) -> Tensor:
     return tensor.picked(tensor.numbers.take(indices, axis))
 
 
+def _gather(op: Operation) -> Tensor:
+    if is_lookup(op):
+        return look_up(op)
+    return gathered(op, op.option("axis", default=0), op.constant(1))
+
+
 def _pad(op: Operation) -> Tensor:
     tensor, pads = op.tensor(), op.integers("pads", 1)
     rank, mode = len(tensor.size), op.option("mode", default="constant")
@@ -224,5 +231,5 @@ HANDLERS: dict[str, Handler] = {
     "Split": _split,
     "Slice": _slice,
     "Pad": _pad,
-    "Gather": lambda op: gathered(op, op.option("axis", default=0), op.constant(1)),
+    "Gather": _gather,
 }

@@ -176,6 +176,8 @@ class Tensor:
 
     def truncated(self) -> Tensor:
         """Rounded towards 0."""
+        if self.value.limits[0] >= 0:
+            return self.activated("floor")
         return self.activated("abs").activated("floor").times(self.activated("signum"))
 
 

@@ -54,6 +54,18 @@ class Value:
     def flat(self) -> Value:
         return self.reshaped((math.prod(self.size),))
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of its elements, as far as the clips that end in this value show."""
+        clips, source = [], self
+        while isinstance(source.layer, Clip):
+            clips.append(source.layer)
+            (source,) = source.inputs
+        ends = np.array([[-np.inf], [np.inf]])
+        for clip in reversed(clips):
+            ends = clip.forward(ends)
+        return float(ends.min()), float(ends.max())
+
     def constant(self, values: Array) -> Value:
         """A vector that is the same in every row: copies of one input, clipped from both sides.
 

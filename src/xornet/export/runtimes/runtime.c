@@ -282,6 +282,11 @@ static inline void xn_gather(const float *in, int32_t count, const int32_t *indi
 }
 
 
+static inline void xn_embed(const float *in, int32_t count, const float *table, int32_t last, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = table[in[i] >= last ? last : in[i] > 0 ? (int32_t)in[i] : 0];
+}
+
+
 static inline void xn_join(const float *first, const float *second, int32_t rows, int32_t first_channels,
                            int32_t second_channels, float *out) {
     for (int32_t row = 0; row < rows; row++) {

@@ -202,6 +202,11 @@ function gather(x, count, indices) {
 }
 
 
+function embed(x, count, table, last) {
+  return filled(count, (at) => table[x[at] > 0 ? Math.min(Math.floor(x[at]), last) : 0]);
+}
+
+
 function join(first, second, rows, first_channels, second_channels) {
   const channels = first_channels + second_channels;
   return filled(rows * channels, (at) => {

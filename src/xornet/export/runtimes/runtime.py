@@ -198,6 +198,10 @@ def gather(x, count, indices):
     return [x[index] for index in indices]
 
 
+def embed(x, count, table, last):
+    return [table[int(min(place, last)) if place > 0 else 0] for place in x]
+
+
 def join(first, second, rows, first_channels, second_channels):
     joined = []
     for row in range(rows):
