@@ -261,6 +261,20 @@ def test_a_look_up_comes_back_from_a_file_as_one_layer(case, suffix, tmp_path, c
     assert line.split()[-1] == f"{table.nbytes:,}"
 
 
+@pytest.mark.parametrize("suffix", [".c", ".h", ".py", ".js", ".onnx"])
+def test_a_small_table_model_carries_only_the_code_that_it_needs(suffix, tmp_path):
+    columns = [Column(f"size {at}", "number", fill=1.0, flags_missing=True) for at in range(7)]
+    columns.append(Column("island", "category", ("Biscoe", "Dream", "Torgersen")))
+    first, second = (RANDOM.standard_normal(size, np.float32) for size in ((15, 24), (24, 3)))
+    graph = Graph.chain(15, [Dense(first), Activation("relu"), Dense(second), Softmax()])
+    interface = Interface("classification", ("a", "b", "c"), columns=tuple(columns))
+    Model(graph, interface).export(tmp_path / f"m{suffix}")
+    content = (tmp_path / f"m{suffix}").read_bytes()
+    assert len(content) < 30_000
+    for name in "read_date", "read_time", "xnor_layer", "embed", "def join", "multiply":
+        assert f"{name}(".encode() not in content
+
+
 def test_the_cases_have_every_type_of_layer():
     used = {type(node.layer) for case in CASES.values() for node in case()[0].graph.nodes}
     assert set(LAYER_TYPES.values()) - used == {BatchNorm}

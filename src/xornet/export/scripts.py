@@ -19,7 +19,7 @@ from xornet.export.sources import (
 )
 from xornet.export.spellings import unit_spellings
 from xornet.graph.graph import Graph
-from xornet.graph.interface import MISSING, NO_NUMBER, TIME_UNITS, Interface
+from xornet.graph.interface import MISSING, NO_NUMBER, TIME_UNITS, Column, Interface
 from xornet.graph.layers import Array
 
 _MOST_LITERALS = 2000
@@ -36,12 +36,19 @@ def _base64_lines(values: Array) -> list[str]:
     return [f'"{text[at : at + 92]}"' for at in range(0, len(text), 92)]
 
 
+def _reader(column: Column) -> str | None:
+    """The runtime's function for a column's cells. Those that no column names are left out."""
+    if column.kind == "number":
+        return "read_time" if column.unit in TIME_UNITS else "read_measure"
+    return f"read_{column.kind}" if column.is_input else None
+
+
 def _settings(graph: Graph, interface: Interface, literal: Callable[[Any], str]) -> dict[str, str]:
     def listed(items: Any) -> str:
         return f"[{', '.join(map(literal, items))}]"
 
     columns = [
-        f'    {{"name": {literal(c.name)}, "kind": "{c.kind}", '
+        f'    {{"name": {literal(c.name)}, "kind": "{c.kind}", "read": {_reader(c) or literal(None)}, '
         f'"categories": {listed(c.categories)}, "fill": {literal(c.fill)},\n'
         f'     "periods": {listed(c.periods)}, "flags_missing": {literal(c.flags_missing)}, '
         f'"utc_offset": {literal(c.utc_offset)},\n'

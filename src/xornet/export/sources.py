@@ -16,6 +16,8 @@ from xornet.graph.layers import Array
 
 _MOST_LISTED = 100
 _WORDS = re.compile(r'""".*?"""|/\*.*?\*/|(["\'])(?:(?!\1)[^\\\n]|\\.)*\1', re.DOTALL)
+_NAMES = re.compile(r"(?<![^.]\.)\b\w+")
+"""Not those after a single dot, which are attributes."""
 
 
 def runtime_parts(file_name: str, user: str) -> str:
@@ -27,9 +29,7 @@ def runtime_parts(file_name: str, user: str) -> str:
     parts = {_defined(part): part for part in text.strip().split("\n\n\n")[1:]}
     needed, pending = set[str](), [user]
     while pending:
-        for name in (
-            set(re.findall(r"\w+", _without_words(pending.pop()))) & parts.keys()
-        ) - needed:
+        for name in (set(_NAMES.findall(_without_words(pending.pop()))) & parts.keys()) - needed:
             needed.add(name)
             pending.append(parts[name])
     return "".join(f"{part}\n\n\n" for name, part in parts.items() if name in needed)

@@ -22,9 +22,10 @@ def look_up(op: Operation) -> Tensor:
     table, indices = op.constant(0), op.tensor(1)
     require(op.option("axis", default=0) in (0, -table.ndim), "it moves the batch axis")
     require(0 < table.size <= MOST_PLACES, f"its table must have 1 to {MOST_PLACES:,} entries")
+    own_type = op.dtype
     entries = table.astype(indices.value.dtype).ravel()
-    if not np.array_equal(entries.astype(op.dtype), table.ravel(), equal_nan=True):
-        raise InexactError(f"its values of type {table.dtype} cannot be held exactly")
+    if not np.array_equal(entries.astype(own_type), table.ravel(), equal_nan=True):
+        raise InexactError(f"its values of type {own_type} cannot be held exactly")
     size = (*indices.size, *table.shape[1:])
     check_size(size or (1,))
     rows, width = len(table), math.prod(table.shape[1:])

@@ -43,8 +43,8 @@ function finish(sums, { bias, outputs, levels, flips }) {
 }
 
 
-/** `multiply` puts into `sums`, from `first` on, a group's outputs for its inputs under the window. */
-function real_layer(x, layer, multiply) {
+/** `put_sums` puts into `sums`, from `first` on, a group's outputs for its inputs under the window. */
+function real_layer(x, layer, put_sums) {
   const w = layer.window, count = w.channels / layer.groups, outputs = layer.outputs / layer.groups;
   const sums = new Float32Array(w.out_height * w.out_width * layer.outputs);
   const seen = (layer.seen ??= new Float32Array(w.kernel_y * w.kernel_x * count));
@@ -52,7 +52,7 @@ function real_layer(x, layer, multiply) {
     for (let group = 0; group < layer.groups; group++) {
       for (let tap = 0; tap < taps.length; tap++)
         for (let c = 0, at = taps[tap]; c < count; c++) seen[tap * count + c] = at < 0 ? layer.pad : x[at * w.channels + group * count + c];
-      multiply(layer, seen, group, outputs, sums, pixel * layer.outputs + group * outputs);
+      put_sums(layer, seen, group, outputs, sums, pixel * layer.outputs + group * outputs);
     }
   });
   return finish(sums, layer);
@@ -357,14 +357,14 @@ function encode_numbers(row) {
 
 
 /** A number, with or without its unit in one of these spellings. */
-function read_measure(cell, units) {
+function read_measure(cell, { units }) {
   const unit = units.find((unit) => cell.endsWith(unit) || cell.startsWith(unit)) ?? "";
   return read_number(cell.replace(unit, "").trim()) / (unit === "%" ? 100 : 1);
 }
 
 
 /** A time of day or a duration, in units of so many seconds. Days may be a plain number. */
-function read_time(cell, seconds) {
+function read_time(cell, { seconds }) {
   const parts = /^(?:(-?\d+(?:\.\d+)?) ?days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?$/.exec(cell);
   if (!parts && seconds === 86400) return read_number(cell);
   if (!parts) throw new RangeError(`"${cell}" is not a time as H:MM:SS`);
@@ -374,19 +374,13 @@ function read_time(cell, seconds) {
 
 
 /** Days since 1970. A time with a zone is moved to the clock of `utc_offset`, if there is one. */
-function read_date(cell, utc_offset) {
+function read_date(cell, { utc_offset }) {
   const parts = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?)?(Z|([-+])(\d\d):?(\d\d)?)?$/.exec(cell) ?? [];
   const [, date, hour = 0, minute = 0, second = 0, zone, sign, zone_hour = 0, zone_minute = 0] = parts, day = new Date(date);
   if (!day.toJSON()?.startsWith(date)) throw new RangeError(`"${cell}" is not an ISO 8601 date`);
   const ahead = (sign === "-" ? -1 : 1) * (zone_hour * 60 + Number(zone_minute));
   const shift = zone && utc_offset !== null ? utc_offset - ahead : 0;
   return (day / 6e4 + hour * 60 + Number(minute) + shift) / 1440 + second / 86400;
-}
-
-
-function read_value(cell, column) {
-  if (column.kind === "date") return read_date(cell, column.utc_offset);
-  return column.seconds ? read_time(cell, column.seconds) : read_measure(cell, column.units);
 }
 
 
@@ -416,9 +410,9 @@ function encode_cells(row) {
   return COLUMNS.flatMap((column, at) => {
     const cell = String(cells[at]?.toJSON?.() ?? cells[at] ?? "").trim();
     if (column.kind === "unused") return [];
-    if (column.kind === "category") return [read_category(cell, column)];
+    if (column.kind === "category") return [column.read(cell, column)];
     const is_missing = NO_NUMBER.includes(cell.toLowerCase());
-    const value = is_missing && column.fill !== null ? column.fill : read_value(cell, column);
+    const value = is_missing && column.fill !== null ? column.fill : column.read(cell, column);
     const phases = column.periods.map((period) => (value % period) + (value % period < 0 ? period : 0));
     return [value, ...phases, ...(column.flags_missing ? [Number(is_missing)] : [])];
   });

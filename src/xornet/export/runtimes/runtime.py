@@ -339,14 +339,16 @@ def encode_numbers(row):
     return [read_number(cell) for cell in cells]
 
 
-def read_measure(cell, units):
-    """A number, with or without its unit in one of these spellings."""
+def read_measure(cell, column):
+    """A number, with or without its unit in one of the column's spellings."""
+    units = column["units"]
     unit = next((unit for unit in units if cell.endswith(unit) or cell.startswith(unit)), "")
     return read_number(cell.removesuffix(unit).removeprefix(unit)) / (100 if unit == "%" else 1)
 
 
-def read_time(cell, seconds):
+def read_time(cell, column):
     """A time of day or a duration, in units of so many seconds. Days may be a plain number."""
+    seconds = column["seconds"]
     parts = re.fullmatch(
         r"(?:(-?\d+(?:\.\d+)?) ?days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?",
         cell,
@@ -360,21 +362,14 @@ def read_time(cell, seconds):
     return (-total if parts[2] == "-" else total) / seconds
 
 
-def read_date(cell, utc_offset):
+def read_date(cell, column):
     """Days since 1970. A time with a zone is moved to the clock of `utc_offset`, if there is one."""
+    utc_offset = column["utc_offset"]
     moment = datetime.datetime.fromisoformat(cell.replace("Z", "+00:00"))
     if moment.tzinfo and utc_offset is not None:
         moment = moment.astimezone(datetime.timezone(datetime.timedelta(minutes=utc_offset)))
     since = moment.replace(tzinfo=None) - datetime.datetime(1970, 1, 1)
     return since / datetime.timedelta(days=1)
-
-
-def read_value(cell, column):
-    if column["kind"] == "date":
-        return read_date(cell, column["utc_offset"])
-    if column["seconds"]:
-        return read_time(cell, column["seconds"])
-    return read_measure(cell, column["units"])
 
 
 def loose(text):
@@ -406,11 +401,11 @@ def encode_cells(row):
     for column, cell in zip(COLUMNS, row):
         cell = "" if cell is None else str(cell).strip()
         if column["kind"] == "category":
-            inputs.append(read_category(cell, column))
+            inputs.append(column["read"](cell, column))
         elif column["kind"] != "unused":
             is_missing = cell.lower() in NO_NUMBER
             is_filled = is_missing and column["fill"] is not None
-            value = column["fill"] if is_filled else read_value(cell, column)
+            value = column["fill"] if is_filled else column["read"](cell, column)
             inputs += [value, *(value % period for period in column["periods"])]
             inputs += [is_missing] * column["flags_missing"]
     return inputs
