@@ -18,7 +18,7 @@ from xornet import DataError, Model, SettingError
 from xornet.attribution import subject
 from xornet.explain import gate, plots
 from xornet.graph.graph import Graph
-from xornet.graph.interface import Column, Interface
+from xornet.graph.interface import CLOCK, DAYS, Column, Interface
 from xornet.graph.layers import Activation, Dense, Softmax
 
 NAME = "$a_{$ [red]b[/red] \x1b[2J"
@@ -225,3 +225,26 @@ def test_bad_requests_are_refused_with_their_cause(command):
     assert "DATA" in command("explain", "m.safetensors", status=2).error
     assert "--rate" in command("explain", "gate:xor", "xor", "--rate", 1, status=2).error
     assert "MODEL" in command("explain", "xor", "-o", "x.png", status=2).error
+
+
+@pytest.mark.parametrize(
+    ("details", "cell", "shown"),
+    [
+        ({"unit": "kg"}, "80.5kg", "80.5 kg"),
+        ({"unit": "%"}, "7%", "7%"),
+        ({"unit": DAYS}, "3 days", "3 days"),
+        ({"unit": CLOCK}, "1:10 PM", "13:10:00"),
+        ({"unit": CLOCK}, "2 days 01:00:09.25", "49:00:09.25"),
+        ({"unit": CLOCK}, "-0:00:30", "-0:00:30"),
+        ({"kind": "date", "utc_offset": 120}, "2021-05-31T22:00Z", "2021-06-01 00:00:00 UTC+02:00"),
+    ],
+)
+def test_a_cell_is_shown_with_its_unit_or_zone(details, cell, shown):
+    columns = Column(**{"name": "a", "kind": "number"} | details), Column("y", "target")
+    model = linear([1], columns=columns, has_header=True)
+    assert model.contributions([{"a": cell}] * 2, 0).cells == [shown]
+
+
+def test_a_row_is_not_explained_against_itself_alone():
+    with pytest.raises(DataError, match="others in the data"):
+        linear([1, 2]).contributions(rows(1, 2), 0)

@@ -13,6 +13,9 @@ from support import blobs, posix_only, write_idx_folder
 
 import xornet
 from xornet.data.builtin import GATES
+from xornet.graph.graph import Graph
+from xornet.graph.interface import Column, Interface
+from xornet.graph.layers import Dense, Softmax
 from xornet.workflow.dense import DenseJob
 from xornet.workflow.logic import LogicJob
 
@@ -289,3 +292,24 @@ def test_bytes_for_a_model_that_learned_from_fractions_need_their_range(command)
     assert "--pixels" in command("predict", "m", "bytes.npz", status=2).error
     scaled = command("predict", "m", "bytes.npz", "--pixels", "0,1", "--probabilities")
     assert scaled.out == command("predict", "m", "fractions.npz", "--probabilities").out
+
+
+def save_two_column_model():
+    columns = Column("mass, net", "number"), Column("size", "number"), Column("kind", "target")
+    graph = Graph.chain(2, [Dense(np.eye(2, dtype=np.float32)), Softmax()])
+    interface = Interface("classification", ("a", "b"), columns=columns, has_header=True)
+    xornet.Model(graph, interface).save("m.safetensors")
+
+
+def test_keep_takes_a_name_with_a_comma_in_quotes(command, tmp_path):
+    save_two_column_model()
+    (tmp_path / "t.csv").write_text('"mass, net",size\n3,1\n')
+    printed = command("predict", "m.safetensors", "t.csv", "--keep", 'size,"mass, net"').out
+    assert printed == 'size,"mass, net",prediction\n1,3,a\n'
+
+
+def test_a_table_with_no_rows_gets_the_whole_header(command, tmp_path):
+    save_two_column_model()
+    (tmp_path / "t.csv").write_text('"mass, net",size\n')
+    printed = command("predict", "m.safetensors", "t.csv", "--keep", "size", "--probabilities").out
+    assert printed == "size,prediction,probability_a,probability_b\n"

@@ -67,6 +67,11 @@ def row_and_background(
         return own.x[0], sample
     if sample.picked is None:
         raise DataError(f"The data has only {sample.rows_read:,} rows, so there is no such row.")
+    if sample.rows_read == 1:
+        raise DataError(
+            "A row is explained by how it differs from the others in the data, and there are none. "
+            "Put it among rows such as those of training."
+        )
     return sample.picked, sample
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import timedelta, timezone
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from xornet.data.dataset import Hints
 from xornet.errors import SettingError
 from xornet.graph.graph import Graph
-from xornet.graph.interface import Column, Interface
+from xornet.graph.interface import CLOCK, Column, Interface
 from xornet.graph.layers import Array, Weighted
 
 _MOST_ROWS, _LEAST_ROWS = 10_000, 250
@@ -136,7 +137,20 @@ def _cell(column: Column, inputs: Array) -> str:
             return "(unseen)" if "" in column.categories else "(unseen or missing)"
         return column.categories[int(value)] or "(missing)"
     if column.kind == "date":
-        moment = np.datetime64(round(float(value) * 86_400), "s")
-        return str(moment).replace("T", " ").removesuffix(" 00:00:00")
+        moment = str(np.datetime64(round(float(value) * 86_400), "s")).replace("T", " ")
+        if column.utc_offset is None:
+            return moment.removesuffix(" 00:00:00")
+        return f"{moment} {timezone(timedelta(minutes=column.utc_offset))}"
+    if column.unit == CLOCK:
+        return _clock(float(value))
     # The shortest digits of the value's own type, or a float32 of 0.1 would read 0.10000000149.
-    return f"{float(str(value)):.15g}"
+    number = float(str(value))
+    if column.unit == "%":
+        return f"{100 * number:.15g}%"
+    return f"{number:.15g} {column.unit or ''}".rstrip()
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(abs(seconds), 9), 60)
+    text = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:012.9f}".rstrip("0").rstrip(".")
+    return f"-{text}" if seconds < 0 else text

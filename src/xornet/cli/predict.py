@@ -53,8 +53,9 @@ def predict(
     writer = PredictionWriter(model, probabilities, with_values, sys.stdout.buffer)
     if len(data) == 1 and is_table(data[0]):
         from xornet.data.tables.applying import open_rows
+        from xornet.data.tables.names import split_names
 
-        inputs, names = math.prod(model.graph.input_size), keep.split(",") if keep else []
+        inputs, names = math.prod(model.graph.input_size), split_names(keep or "")
         with open_rows(data[0], model.interface, inputs, Hints(**hints), keep=names) as reading:
             writer.kept_names = reading.kept_names
             for rows, kept in reading.chunks:

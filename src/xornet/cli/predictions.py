@@ -1,5 +1,6 @@
 """Predictions as CSV, in UTF-8."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
@@ -48,30 +49,35 @@ class PredictionWriter:
             self._labels.take(column) if len(self._labels) else pa.array(column)
             for column in answers.T
         ]
-        header = ["prediction", *(f"prediction_{number + 1}" for number in range(1, len(columns)))]
         if self._with_probabilities:
-            names = model.interface.labels if len(header) == 1 else range(1, len(header) + 1)
-            header += [f"probability_{name}" for name in names]
             columns += map(pa.array, model.interface.chances(model.graph, outputs).T)
         if self._with_values:
-            values = outputs.reshape(len(x), -1).T
-            header += [f"output_{number}" for number in range(1, len(values) + 1)]
-            columns += map(pa.array, values)
+            columns += map(pa.array, outputs.reshape(len(x), -1).T)
         if file_names:
-            header.append("file")
             columns.append(_cells(file_names))
         columns = [*map(_escaped, kept), *columns]
-        self._write_header(header)
+        self._write_header(with_file=bool(file_names))
         lines = pc.binary_join_element_wise(*(column.cast(pa.string()) for column in columns), ",")
         text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
         self._file.writelines([text.as_buffer(), b"\n"])
 
-    def _write_header(self, names: list[str]) -> None:
-        if not self._has_header:
-            cells = _cells([*self.kept_names, *names]).to_pylist()
-            self._file.write((",".join(cells) + "\n").encode())
+    def _write_header(self, with_file: bool) -> None:
+        if self._has_header:
+            return
+        interface, outputs = self._model.interface, math.prod(self._model.graph.sizes[-1])
+        answers = 1 if interface.task == "classification" else outputs
+        names = [*self.kept_names, "prediction"]
+        names += [f"prediction_{number}" for number in range(2, answers + 1)]
+        if self._with_probabilities:
+            classes = interface.labels if answers == 1 else range(1, answers + 1)
+            names += [f"probability_{name}" for name in classes]
+        if self._with_values:
+            names += [f"output_{number}" for number in range(1, outputs + 1)]
+        if with_file:
+            names.append("file")
+        self._file.write((",".join(_cells(names).to_pylist()) + "\n").encode())
         self._has_header = True
 
     def finish(self) -> None:
-        self._write_header(["prediction"])
+        self._write_header(with_file=False)
         self._file.flush()
