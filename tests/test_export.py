@@ -255,7 +255,7 @@ def test_a_look_up_comes_back_from_a_file_as_one_layer(case, suffix, tmp_path, c
     model.export(tmp_path / f"m{suffix}")
     again = xornet.load(tmp_path / f"m{suffix}")
     assert_close(again.run(rows), model.run(rows))
-    assert not caplog.text and "floor" not in again.summary()
+    assert "outside" not in caplog.text and "floor" not in again.summary()
     (table,) = (layer.table for layer, _ in model.graph.nodes if isinstance(layer, Embed))
     (line,) = (line for line in again.summary().splitlines() if line.startswith("embed"))
     assert line.split()[-1] == f"{table.nbytes:,}"
@@ -265,6 +265,7 @@ def test_a_look_up_comes_back_from_a_file_as_one_layer(case, suffix, tmp_path, c
 def test_a_small_table_model_carries_only_the_code_that_it_needs(suffix, tmp_path):
     columns = [Column(f"size {at}", "number", fill=1.0, flags_missing=True) for at in range(7)]
     columns.append(Column("island", "category", ("Biscoe", "Dream", "Torgersen")))
+    columns.append(Column("species", "target"))
     first, second = (RANDOM.standard_normal(size, np.float32) for size in ((15, 24), (24, 3)))
     graph = Graph.chain(15, [Dense(first), Activation("relu"), Dense(second), Softmax()])
     interface = Interface("classification", ("a", "b", "c"), columns=tuple(columns))

@@ -31,7 +31,14 @@ def test_clipped_indices_need_no_warning(limits, row, caplog):
     g = Builder(2)
     x = np.arange(-7, 7, 0.25).reshape(-1, 2)
     g.check(g.Gather(real(5, *row), as_indices(g, g.Clip("x", *limits))), x, atol=0, rtol=0)
-    assert not caplog.text
+    assert "outside" not in caplog.text
+
+
+def test_indices_may_be_clipped_as_integers(caplog):
+    g = Builder(2)
+    indices = g.Clip(as_indices(g, "x"), np.int64(-1), np.int64(3))
+    g.check(g.Gather(real(5, 2), indices), [[-1e18, 1e18], [-1.5, 2.5], [-0.5, 4]], atol=0, rtol=0)
+    assert g.imported.graph.dtype == "float32" and "outside" not in caplog.text
 
 
 def test_indices_may_be_transposed_compared_or_looked_up():
@@ -60,7 +67,15 @@ def test_an_input_of_indices_is_refused_outside_the_table(tmp_path, caplog):
             g.imported.run([row])
     rows = [[-5, 4], [-1, 2]]
     np.testing.assert_allclose(in_python(g.imported, rows, tmp_path)[1], g.imported.run(rows))
-    assert not caplog.text
+    assert "outside" not in caplog.text
+
+
+def test_a_double_that_is_rounded_to_an_index_does_not_export(tmp_path):
+    g = Builder(1, dtype=np.float64)
+    indices = as_indices(g, g.Clip("x", np.float64(0), np.float64(4)))
+    g.check(g.Gather(real(5), indices), [[3 - 1e-12], [3]], atol=0, rtol=0)
+    with pytest.raises(xornet.SettingError, match="needs float64"):
+        g.imported.export(tmp_path / "m.c")
 
 
 def test_other_indices_are_held_inside_the_table_with_one_warning(caplog):

@@ -46,9 +46,11 @@ def _before_rounding(value: Value, entries: int) -> Value:
     while True:
         layer = value.layer
         if isinstance(layer, Clip):
-            is_repeated = (layer.low <= 0).all() and (layer.high >= entries - 1).all()
+            is_repeated = bool(layer.low.max() <= 0 and layer.high.min() >= entries - 1)
         else:
-            is_repeated = isinstance(layer, Activation) and layer.name == "floor"
+            # In float64 the floor stays, as it tells exports that float32 would move the steps.
+            is_floor = isinstance(layer, Activation) and layer.name == "floor"
+            is_repeated = is_floor and value.dtype == "float32"
         if not is_repeated:
             return value
         (value,) = value.inputs

@@ -44,7 +44,8 @@ def _require_exact(bounds: Bounds, float_type: str) -> None:
 
 
 def check_inputs(op: Operation) -> None:
-    if op.kind not in _KEEPS_VALUES and not (op.kind == "Cast" and op.dtype.kind == "f"):
+    """A clip needs no check: its result must be exact, and larger inputs only give its limits."""
+    if op.kind not in (*_KEEPS_VALUES, "Clip") and not (op.kind == "Cast" and op.dtype.kind == "f"):
         for item in op.inputs:
             if isinstance(item, Tensor) and item.bounds:
                 _require_exact(item.bounds, item.value.dtype)
