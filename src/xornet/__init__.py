@@ -17,6 +17,7 @@ from xornet.errors import (
 
 if TYPE_CHECKING:
     from xornet.estimators import MLPClassifier, MLPRegressor
+    from xornet.estimators.table import TableClassifier, TableRegressor
     from xornet.model import Model, load
     from xornet.network import NeuralNetwork
     from xornet.torch.conversion import from_torch as from_torch
@@ -36,6 +37,8 @@ __all__ = [
     "NeuralNetwork",
     "OutputError",
     "SettingError",
+    "TableClassifier",
+    "TableRegressor",
     "XornetError",
     "load",
     "train",
@@ -47,6 +50,8 @@ _HOMES = {
     "load": "model",
     "MLPClassifier": "estimators",
     "MLPRegressor": "estimators",
+    "TableClassifier": "estimators.table",
+    "TableRegressor": "estimators.table",
     "NeuralNetwork": "network",
     "train": "workflow",
     "from_torch": "torch.conversion",

@@ -1,4 +1,7 @@
-"""scikit-learn's MLP estimators, as adapters over the one trainer."""
+"""scikit-learn's estimators, as adapters over the one trainer and the one table recipe.
+
+Those for tables are imported from `table`, so that the MLPs do not wait for the table reader.
+"""
 
 from xornet.estimators.importing import after_import
 from xornet.estimators.mlp import MLPClassifier, MLPRegressor

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from xornet.errors import DataError, SettingError
 from xornet.estimators.base import Perceptron
-from xornet.estimators.parameters import COMMON_RULES, NONE, Rule, either, instance, one_of
+from xornet.estimators.parameters import CLASS_WEIGHT, COMMON_RULES, Rule, one_of
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.training.examples import Examples
@@ -54,7 +54,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     _has_numeric_targets: ClassVar[bool] = False
     _rules: ClassVar[dict[str, Rule]] = {
         **COMMON_RULES,
-        "class_weight": either(NONE, instance("a dict", dict), one_of("balanced")),
+        "class_weight": CLASS_WEIGHT,
     }
     _ruled_values = attrgetter(*_rules)
 

@@ -1,7 +1,7 @@
 """The values that each of the estimators' parameters may have."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -79,6 +79,30 @@ COMMON_RULES = {
     "dropout": _SHARE,
     "precision": one_of(*PRECISIONS),
     "threads": either(NONE, _COUNT),
+}
+CLASS_WEIGHT = either(NONE, instance("a dict", dict), one_of("balanced"))
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, str | Integral) and not isinstance(value, bool)
+
+
+def _are_columns(value: Any) -> bool:
+    return isinstance(value, Collection) and all(map(_is_column, value))
+
+
+TABLE_RULES = {
+    "hidden_layer_sizes": either(NONE, COMMON_RULES["hidden_layer_sizes"]),
+    "categories": either(
+        NONE, Rule("a column's name or index", _is_column), Rule("a list of them", _are_columns)
+    ),
+    "dates": either(NONE, one_of("dmy", "mdy")),
+    "precision": COMMON_RULES["precision"],
+    "epochs": either(NONE, _COUNT),
+    "batch_size": either(NONE, _COUNT),
+    "learning_rate": either(NONE, _POSITIVE),
+    "random_state": COMMON_RULES["random_state"],
+    "n_jobs": either(NONE, _whole("a whole number other than 0", lambda value: value != 0)),
 }
 
 

@@ -23,7 +23,13 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 @contextmanager
 def open_table(data: Any, hints: Hints, names: Collection[str]) -> Iterator[Sheet]:
-    """`data` is a path, "-" for standard input, a file's bytes, or a table in memory."""
+    """`data` is a path, "-" for standard input, a file's bytes, or a table in memory.
+
+    A last row of totals is left out. To keep every row, give a `Sheet`, which is taken as it is.
+    """
+    if isinstance(data, Sheet):
+        yield data
+        return
     with _open_source(data, hints, names) as sheet:
         yield dataclasses.replace(sheet, chunks=without_totals(sheet))
 

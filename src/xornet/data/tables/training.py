@@ -13,7 +13,7 @@ from xornet.data.dataset import MOST_BYTES, Dataset, Hints, check_bytes
 from xornet.data.logic.truth_tables import from_columns
 from xornet.data.spelling import loose
 from xornet.data.tables.inference import Found, Survey, unused, why_useless
-from xornet.data.tables.layout import find_column, listed_columns
+from xornet.data.tables.layout import find_column, listed_columns, name_key
 from xornet.data.tables.names import split_names
 from xornet.data.tables.opening import open_table
 from xornet.data.tables.roles import (
@@ -80,6 +80,23 @@ class Table:
     def features(self) -> list[Found]:
         return [found for found in self.columns if found.column.is_input]
 
+    def take(self, rows: Array) -> "Table":
+        """The rows with these indices, which may repeat."""
+
+        def taken(found: Found) -> Found:
+            return (
+                found if found.column.kind == "unused" else Found(found.column, found.values[rows])
+            )
+
+        return dataclasses.replace(
+            self,
+            columns=list(map(taken, self.columns)),
+            weights=None if self.weights is None else self.weights[rows],
+            group=self.group and taken(self.group),
+            time=self.time and taken(self.time),
+            left_out=list(map(taken, self.left_out)),
+        )
+
 
 def read_table(
     data: Any,
@@ -122,39 +139,78 @@ def make_table(
     y: Array,
     labels: Sequence[Label] = (),
     weights: Array | None = None,
-    categories: Sequence[Name] = (),
+    *,
+    groups: Any = None,
+    categories: Sequence[str | int] = (),
+    dates: str | None = None,
+    target_names: Sequence[str] = (),
 ) -> Table:
-    """From a data frame or a 2-D array, and its targets apart. No row is left out.
+    """From a data frame's columns or a 2-D array, and its targets apart.
 
-    `y` holds numbers, or indices into `labels`; a matrix has a column for each target. The weights
-    must be positive. Columns that are of no use are left out, unless all are such.
+    `y` holds numbers, or indices into `labels`; a matrix has a column for each target. `categories`
+    are names, or indices from 0. Only rows of weight 0 are left out. Columns that are of no use are
+    left out, unless all are such.
     """
-    sheet = from_memory(features)
+    sheet = from_memory(features, with_index=False)
     chunk = _whole(sheet)
     rows = len(chunk.lines)
     if len(y) != rows:
         raise DataError(f"There are {rows:,} rows, but {len(y):,} targets.")
-    if weights is not None and not (
-        weights.shape == (rows,) and (np.isfinite(weights) & (weights > 0)).all()
-    ):
-        raise DataError(f"The weights must be {rows:,} positive numbers, one for each row.")
-    survey, cells = _surveyed(sheet, chunk, None)
-    places = Places(categories=frozenset(find_column(sheet, name) for name in categories))
+    is_used = np.ones(rows, bool)
+    if weights is not None:
+        is_valid = weights.shape == (rows,) and (np.isfinite(weights) & (weights >= 0)).all()
+        if not (is_valid and weights.any()):
+            raise DataError(f"The weights must be {rows:,} numbers from 0 up, and some positive.")
+        is_used = weights > 0
+        weights = weights[is_used]
+    survey, cells = _surveyed(sheet, chunk.where(is_used), dates)
+    places = Places(categories=frozenset(_place(sheet, column) for column in categories))
     found = _read_inputs(survey, sheet, cells, places)
     reasons = _why_left_out(found, places)
     if len(reasons) == len(found):
         reasons = {}
     columns = _with_unused(sheet, found, reasons)
-    # A model matches columns by name, so no target may have a feature's.
-    stem = "target"
-    while any(name.startswith(stem) for name in sheet.names):
-        stem = f"_{stem}"
-    matrix = np.asarray(y, np.float64).reshape(rows, -1)
-    for number, values in enumerate(matrix.T, 1):
-        name = f"{stem}_{number}" if matrix.shape[1] > 1 else stem
-        columns.append(Found(Column(name, "target"), values))
+    matrix = np.asarray(y, np.float64).reshape(rows, -1)[is_used]
+    names = _names_for_targets(target_names, matrix.shape[1], sheet.names)
+    columns += (
+        Found(Column(name, "target"), values) for name, values in zip(names, matrix.T, strict=True)
+    )
     targets, has_header = tuple(range(sheet.width, len(columns))), sheet.header is not None
-    return Table(sheet.source, sheet.form, has_header, columns, targets, tuple(labels), [], weights)
+    group = None if groups is None else _read_groups(groups, is_used)
+    return Table(
+        sheet.source, sheet.form, has_header, columns, targets, tuple(labels), [], weights, group
+    )
+
+
+def _place(sheet: Sheet, column: str | int) -> int:
+    if isinstance(column, str):
+        if sheet.header is None:
+            raise SettingError(f"The columns have no names: give an index from 0, not {column!r}.")
+        return find_column(sheet, column)
+    if not -sheet.width <= column < sheet.width:
+        raise SettingError(f"There are {sheet.width:,} columns, so none has the index {column}.")
+    return int(column) % sheet.width
+
+
+def _names_for_targets(given: Sequence[str], count: int, features: list[str]) -> Sequence[str]:
+    """A model matches columns by name, so no target may have a feature's."""
+    taken = set(map(name_key, features))
+    if len(set(map(name_key, given)) - taken) == count:
+        return given
+    stem = "target"
+    while any(name.startswith(stem) for name in features):
+        stem = f"_{stem}"
+    return [stem] if count == 1 else [f"{stem}_{number + 1}" for number in range(count)]
+
+
+def _read_groups(groups: Any, is_used: Array) -> Found:
+    if np.shape(groups) != is_used.shape:
+        raise DataError(
+            f"There are {len(is_used):,} rows, but groups has shape {np.shape(groups)}."
+        )
+    sheet = from_memory({"groups": groups})
+    survey, (cells,) = _surveyed(sheet, _whole(sheet).where(is_used), None)
+    return survey.as_categories("groups", cells)
 
 
 def _expected_names(target: Name | Sequence[Name] | None, others: list[Name]) -> list[str]:

@@ -199,7 +199,7 @@ def _with_mark(cell: Any, mark: str | None) -> Any:
     return None if cell == "" else cell
 
 
-def from_memory(data: Any) -> Sheet:
+def from_memory(data: Any, with_index: bool = True) -> Sheet:
     """A data frame, a mapping of columns, one record or a list of them, or rows without names."""
     source = "The table"
     if hasattr(data, "iloc") and data.ndim == 1:
@@ -211,7 +211,7 @@ def from_memory(data: Any) -> Sheet:
             name: [row.get(name) for row in data]
             for name in dict.fromkeys(name for row in data for name in row)
         }
-    index = _named_index(data) if hasattr(data, "iloc") else {}
+    index = _named_index(data) if with_index and hasattr(data, "iloc") else {}
     if hasattr(data, "items"):
         names, columns = zip(*data.items(), strict=True) if len(data.keys()) else ((), ())
     elif hasattr(data, "__arrow_c_stream__"):
