@@ -179,9 +179,17 @@ def test_every_row_gets_an_answer(regressor):
     rows = X[:5].copy()
     rows.loc[4, "order"] = "Total"
     np.testing.assert_array_equal(regressor.predict(rows), regressor.predict(X)[:5])
-    assert np.isfinite(regressor.predict(X[:2].reindex([0, -1, 1, -2]))).sum() == 4
+    with pytest.warns(DataWarning, match="'' in 'shelf'"):
+        assert np.isfinite(regressor.predict(X.reindex([0, -1, 1, -2]))).sum() == 4
     with pytest.warns(DataWarning, match="'mauve' in 'colour'"):
         assert regressor.predict(X[:1].assign(colour="mauve")).shape == (1,)
+
+
+def test_a_large_frame_is_answered_in_order(regressor):
+    rows = np.random.default_rng(5).integers(ROWS, size=200_000)
+    np.testing.assert_allclose(
+        regressor.predict(X.iloc[rows]), regressor.predict(X)[rows], atol=1e-5
+    )
 
 
 def test_columns_are_never_misread(regressor):

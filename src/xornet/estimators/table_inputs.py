@@ -26,9 +26,12 @@ def checked_features(X: Any) -> Any:
         if not all(X.shape):
             raise DataError(f"X needs a row and a column at least, but has shape {X.shape}.")
         return X
-    # NumPy would turn the numbers of a list into text if some cells are text.
-    dtype = object if isinstance(X, list | tuple) else None
-    return check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
+    return check_array(X, dtype=_cell_type(X), ensure_all_finite=False, input_name="X")
+
+
+def _cell_type(data: Any) -> type | None:
+    """Left to itself, NumPy turns a list's numbers and NaNs into text if some cells are text."""
+    return object if isinstance(data, list | tuple) else None
 
 
 def checked_values(y: Any) -> Array:
@@ -37,7 +40,7 @@ def checked_values(y: Any) -> Array:
 
 def checked_classes(y: Any) -> Array:
     """A vector of labels, or a matrix with a column for each of several targets."""
-    y = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    y = y.toarray() if sparse.issparse(y) else np.asarray(y, _cell_type(y))
     if y.dtype == object and not all(isinstance(label, str) for label in y.flat):
         if not all(isinstance(label, Real | np.bool_) for label in y.flat):
             raise DataError("Unknown label type: y must be all text or all numbers, none missing.")

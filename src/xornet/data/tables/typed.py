@@ -17,6 +17,8 @@ from xornet.data.tables.sheet import Cells, Chunk, Sheet, check_width, fitted_ro
 from xornet.errors import DataError
 
 _CHUNK_CELLS = 2**20
+_LEAST_BATCH_ROWS = 2**13
+"""Each column of a batch costs some calls, which would add up in a wide table."""
 
 
 def _arrow(column: Any) -> Any:
@@ -227,7 +229,14 @@ def from_memory(data: Any, with_index: bool = True) -> Sheet:
     arrays = [_arrow(column) for column in (*columns, *index.values())]
     categorical = {at for at, array in enumerate(arrays) if pa.types.is_dictionary(array.type)}
     facts = {"categorical": categorical, "index_width": len(index)}
-    return _sheet(source, [*names, *index], len(arrays), [arrays], **facts)
+    return _sheet(source, [*names, *index], len(arrays), _batches(arrays), **facts)
+
+
+def _batches(arrays: list[pa.Array]) -> Iterator[list[pa.Array]]:
+    """Slices, so that a prediction needs no second copy of a large table. There is one at least."""
+    rows = max(_CHUNK_CELLS // max(len(arrays), 1), _LEAST_BATCH_ROWS)
+    for start in range(0, max([1, *map(len, arrays)]), rows):
+        yield [array[start : start + rows] for array in arrays]
 
 
 def _named_index(frame: Any) -> dict[Any, Any]:
