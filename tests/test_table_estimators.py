@@ -214,6 +214,18 @@ def test_categories_are_names_or_indices_from_zero(categories):
     assert kinds == ["number", "category", "number", "target"]
 
 
+def test_categories_may_be_string_views_as_in_polars():
+    codes = pa.array([0, 1, None, 1] * 5, pa.uint32())
+    column = pa.DictionaryArray.from_arrays(codes, pa.array(["7", "8"], pa.string_view()))
+    fitted = TableRegressor(epochs=1).fit(pa.table({"shelf": column}), np.arange(20))
+    assert fitted.model_.interface.columns[0].categories == ("", "7", "8")
+
+
+def test_targets_past_the_limit_are_refused():
+    with pytest.raises(DataError, match="the limit is 1e"):
+        TableRegressor().fit(X, PRICE * 1e200)
+
+
 def test_dates_settles_the_order_of_day_and_month():
     days = pd.DataFrame(
         {"day": [f"{day}/{month}/2020" for day in (1, 5) for month in range(1, 13)]}

@@ -92,14 +92,14 @@ class _TableEstimator(BaseEstimator):
         X = table_inputs.checked_features(X)
         validate_data(self, X, y, skip_check_array=True)
         values, labels, weights, factors = self._targets(y, sample_weight)
-        categories = () if self.categories is None else self.categories
+        categories: Any = () if self.categories is None else self.categories
         table = make_table(
             X,
             values,
             labels,
             weights * factors,
             groups=groups,
-            categories=[categories] if isinstance(categories, str | int | Integral) else categories,
+            categories=[categories] if np.isscalar(categories) else categories,
             dates=self.dates,
             target_names=table_inputs.target_names(y),
         )

@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from xornet.data.tables.numbers import LARGEST_NUMBER
 from xornet.data.tables.training import Table
 from xornet.errors import DataError
 from xornet.estimators.arrays import checked_row_weights
@@ -22,7 +23,7 @@ _MOST_MEAN_REPEATS = 10
 
 def checked_features(X: Any) -> Any:
     """A data frame as it is, since an array would lose its types, and anything else as a matrix."""
-    if hasattr(X, "columns"):
+    if hasattr(X, "shape") and hasattr(X, "columns"):
         if not all(X.shape):
             raise DataError(f"X needs a row and a column at least, but has shape {X.shape}.")
         return X
@@ -35,7 +36,10 @@ def _cell_type(data: Any) -> type | None:
 
 
 def checked_values(y: Any) -> Array:
-    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    if (largest := np.abs(y).max()) > LARGEST_NUMBER:
+        raise DataError(f"y has a value of size {largest:g}; the limit is {LARGEST_NUMBER:g}.")
+    return y
 
 
 def checked_classes(y: Any) -> Array:
@@ -52,7 +56,7 @@ def checked_classes(y: Any) -> Array:
 
 def target_names(y: Any) -> list[str]:
     """Those of a series or a data frame."""
-    names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+    names: list[Any] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     return names if all(name and isinstance(name, str) for name in names) else []
 
 

@@ -11,6 +11,7 @@ from xornet.data.tables.units import Units, split_suffixes
 from xornet.graph.layers import Array
 
 MARKS = (".", ",")
+LARGEST_NUMBER = 1e30
 _TIDYING = [
     (r"[$€£¥₹]|^(USD|EUR|GBP|CHF)|(USD|EUR|GBP|CHF)$", ""),
     (r"[\s\x{a0}\x{202f}\x{2009}'’]+", " "),
@@ -106,6 +107,6 @@ def first_outside(values: Array, low: float, high: float) -> int | None:
 
 
 def check_range(cells: Cells, values: Array) -> Array:
-    if (row := first_outside(values, -1e30, 1e30)) is not None:
+    if (row := first_outside(values, -LARGEST_NUMBER, LARGEST_NUMBER)) is not None:
         raise cells.error(row, "is infinite or too large")
     return values

@@ -54,7 +54,11 @@ def _text(cell: Any) -> str:
 def _plain(column: Any) -> pa.Array:
     """As numbers, booleans, durations or text."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_dictionary(column.type):
+        # Arrow cannot decode a dictionary of string views, which is what Polars makes.
+        values = column.dictionary
+        values = values.cast(pa.string()) if pa.types.is_string_view(values.type) else values
+        column = values.take(column.indices)
     kind = column.type
     if pa.types.is_decimal(kind) or pa.types.is_float16(kind):
         return column.cast(pa.float64(), safe=False)
@@ -233,7 +237,7 @@ def from_memory(data: Any, with_index: bool = True) -> Sheet:
 
 
 def _batches(arrays: list[pa.Array]) -> Iterator[list[pa.Array]]:
-    """Slices, so that a prediction needs no second copy of a large table. There is one at least."""
+    """Slices, so that a prediction encodes only a few rows at once. There is one at least."""
     rows = max(_CHUNK_CELLS // max(len(arrays), 1), _LEAST_BATCH_ROWS)
     for start in range(0, max([1, *map(len, arrays)]), rows):
         yield [array[start : start + rows] for array in arrays]
