@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from xornet.data.tables.names import as_names
 from xornet.data.tables.sheet import Sheet
 from xornet.data.tables.training import Table, make_table
 from xornet.data.tables.typed import from_memory
@@ -92,14 +93,13 @@ class _TableEstimator(BaseEstimator):
         X = table_inputs.checked_features(X)
         validate_data(self, X, y, skip_check_array=True)
         values, labels, weights, factors = self._targets(y, sample_weight)
-        categories: Any = () if self.categories is None else self.categories
         table = make_table(
             X,
             values,
             labels,
             weights * factors,
             groups=groups,
-            categories=[categories] if np.isscalar(categories) else categories,
+            categories=as_names(self.categories),
             dates=self.dates,
             target_names=table_inputs.target_names(y),
         )
