@@ -24,7 +24,7 @@ import xornet
 from xornet import DataError, DataWarning, SettingError, TableClassifier, TableRegressor
 
 QUICK = {"hidden_layer_sizes": (16,), "epochs": 40, "learning_rate": 0.02, "n_jobs": 1}
-CHECKS = parametrize_with_checks([TableClassifier(**QUICK), TableRegressor(**QUICK)])
+CHECKS = parametrize_with_checks([TableClassifier(), TableRegressor()])
 ROWS = 300
 
 
