@@ -398,4 +398,4 @@ def test_a_table_made_of_parts_keeps_every_row_and_some_column():
     with pytest.raises(DataError, match="4 rows, but 3 targets"):
         make_table(np.ones((4, 2)), np.ones(3))
     with pytest.raises(DataError, match="positive"):
-        make_table(np.ones((4, 2)), np.ones(4), weights=np.arange(4))
+        make_table(np.ones((4, 2)), np.ones(4), weights=np.arange(4) - 1)

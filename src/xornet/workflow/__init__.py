@@ -13,6 +13,7 @@ import numpy as np
 
 from xornet.data.dataset import Dataset, Hints
 from xornet.data.sources import is_table, open_for_training
+from xornet.data.tables.names import as_names
 from xornet.errors import LearningWarning, SettingError
 from xornet.extras import require_extra
 from xornet.graph.interface import TASKS
@@ -26,7 +27,7 @@ from xornet.workflow.logic import LogicJob
 
 _APART = (
     "train takes one table, and the name or number of each target column, once. "
-    "For X and y apart, use MLPClassifier, MLPRegressor or NeuralNetwork."
+    "For X and y apart, use TableClassifier, TableRegressor, MLPClassifier or NeuralNetwork."
 )
 
 
@@ -43,8 +44,8 @@ def start(
         raise SettingError(_APART)
     options = options._replace(
         target=_target(options.target),
-        ignore=_names(options.ignore),
-        categories=_names(options.categories),
+        ignore=as_names(options.ignore),
+        categories=as_names(options.categories),
     )
     if is_table(data):
         return _start_table(data, options, watcher)
@@ -72,17 +73,11 @@ def start(
 def _target(target: Any) -> str | int | list[str | int] | None:
     if target is None or isinstance(target, str):
         return target
-    names = _names(target)
+    names = as_names(target)
     is_valid = all(isinstance(name, str | Integral) for name in names)
     if not (names and is_valid and len(set(names)) == len(names)):
         raise SettingError(_APART)
     return names if np.iterable(target) else int(target)
-
-
-def _names(names: Any) -> list[Any]:
-    if names is None:
-        return []
-    return list(names) if np.iterable(names) and not isinstance(names, str) else [names]
 
 
 def _refuse_table_options(data: Any, options: Options) -> None:

@@ -109,12 +109,14 @@ class TableFit:
 
     def trial(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
         """Two of the chosen networks, trained on `kept` alone."""
-        rows = self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS]
-        stage, begun = self._stage(rows, self._groups), self._begun
+        # A trial draws from its own generator, so that the model is the same with or without it.
+        begun, random, self._random = self._begun, self._random, self._random.spawn(1)[0]
         try:
+            rows = self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS]
+            stage = self._stage(rows, self._groups)
             (members,) = self._train([(stage, self._objective, self._choices[:2])])
         finally:
-            self._begun = begun
+            self._begun, self._random = begun, random
         return Trial(self._model(stage, self._objective, members), stage.encoded(held))
 
     def finish(self, rows: Array) -> None:
