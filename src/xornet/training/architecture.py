@@ -72,16 +72,16 @@ class Architecture:
             raise SettingError(
                 f"A network needs inputs, outputs and at least one neuron a layer, not {list(self.sizes)}."
             )
-        if len(self.sizes) > MOST_LAYERS or sum(self._weight_counts) > MOST_WEIGHTS:
+        if len(self.sizes) > MOST_LAYERS or sum(self.weight_counts) > MOST_WEIGHTS:
             raise SettingError(
                 f"A network may have {MOST_LAYERS:,} layers and {MOST_WEIGHTS:,} weights; "
-                f"this one has {len(self.sizes):,} and {sum(self._weight_counts):,}."
+                f"this one has {len(self.sizes):,} and {sum(self.weight_counts):,}."
             )
         if self.output == "softmax" and self.sizes[-1] == 1:
             raise SettingError("Softmax over one output is always 1. Use sigmoid, or two outputs.")
 
     @property
-    def _weight_counts(self) -> list[int]:
+    def weight_counts(self) -> list[int]:
         return [inputs * outputs for inputs, outputs in pairwise(self.sizes)]
 
     @property
@@ -94,7 +94,7 @@ class Architecture:
 
     @cached_property
     def layers(self) -> list[LayerPlan]:
-        counts, last = self._weight_counts, len(self.sizes) - 2
+        counts, last = self.weight_counts, len(self.sizes) - 2
         # An end layer gains most from real weights, and may keep them if that adds few bytes.
         few = max(sum(counts) / 50, min(sum(counts) / 6, 1024))
         plans = []

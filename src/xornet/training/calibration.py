@@ -12,8 +12,6 @@ _SCALE_PRIOR, _SHIFT_PRIOR = 4.0, 10.0
 """How firmly the scale is held at 1 and each shift at 0, so that a few rows change little."""
 _LEAST_SCALE = 0.05
 _MOST_STEPS = 30
-_RARE = 1 / 4
-"""A class is rare if it has less than this much of an even share of the rows."""
 
 
 class Calibration(NamedTuple):
@@ -29,11 +27,16 @@ def calibrate(logits: Array, classes: Array, weights: Array | None = None) -> Ca
     weights = np.ones(len(rows), np.float32) if weights is None else weights.astype(np.float32)
     # NumPy is slow along short rows, so each class lies in one piece.
     logits = np.asfortranarray(logits, np.float32)
-    logits = logits - logits.max(axis=1, keepdims=True)
+    logits = logits - logits.mean(axis=1, keepdims=True)
+    # Scaled about their means, the logits keep a rare class as rare as it was.
+    means = (weights @ logits / weights.sum()).astype(np.float32)
+    logits -= means
     counts = np.bincount(classes, weights, logits.shape[1])
 
     def judged(scale: float, shift: Array) -> tuple[Calibration, float, Array]:
-        logs = Softmax(log=True).forward(logits * np.float32(scale) + shift.astype(np.float32))
+        logs = Softmax(log=True).forward(
+            logits * np.float32(scale) + (means + shift).astype(np.float32)
+        )
         loss = -float(weights @ logs[rows, classes].astype(np.float64))
         prior = float(_SCALE_PRIOR * (scale - 1) ** 2 + _SHIFT_PRIOR * shift @ shift) / 2
         return Calibration(scale, shift), loss + prior, np.exp(logs)
@@ -62,23 +65,49 @@ def calibrate(logits: Array, classes: Array, weights: Array | None = None) -> Ca
         best, gain, cost = tried, cost - tried_cost, tried_cost
         if gain < 0.01:
             break
-    return best
+    return best._replace(shift=best.shift + (1 - best.scale) * means)
 
 
-def calibrate_to_rates(
-    logits: Array, classes: Array, counts: Array, weights: Array | None = None
-) -> Calibration:
-    """For the classes' `counts` among all the rows, and not among the few that are given."""
-    weights = np.ones(len(classes)) if weights is None else weights
-    rates, kinds = counts / counts.sum(), len(counts)
-    weights = weights * rates[classes] / np.bincount(classes, weights)[classes]
-    weights /= weights.sum()
-    result = calibrate(logits, classes, weights * len(weights))
-    # `calibrate` shifts a class little on the word of a few rows, which leaves a rare class's mean
-    # probability well off its rate. With many classes, though, one or two rows would mislead.
-    has_rows = np.bincount(classes, minlength=kinds) >= (1 if kinds == 2 else 3)
-    is_rare, shift = (rates < _RARE / kinds) & has_rows, result.shift.copy()
+class Judged(NamedTuple):
+    """Some rows' logits, true classes and weights."""
+
+    logits: Array
+    classes: Array
+    weights: Array
+
+    def own_chances(self, shift: Array | float = 0) -> tuple[Array, Array]:
+        """The probabilities, and each row's for its true class."""
+        chances = Softmax().forward(np.asfortranarray(self.logits + shift))
+        return chances, chances[np.arange(len(chances)), self.classes]
+
+    def by_class(self, values: Array | float) -> Array:
+        return np.bincount(self.classes, self.weights * values, self.logits.shape[1])
+
+
+def are_rare(counts: Array) -> Array:
+    """Whether each class has less than a quarter of an even share of the rows."""
+    return counts < counts.mean() / 4
+
+
+def rare_shifts(trained: Judged, held: Judged) -> Array:
+    """What to add to the logits so that each rare class's mean probability is its true rate.
+
+    A few held-out rows cannot show that rate, so it is matched on the rows that the network trained
+    on. It is surer of a class's own rows there than it will be of new ones, and `held`, from
+    networks like it, says by how much at least. That excess does not count.
+    """
+    counts, kinds = trained.by_class(1), trained.logits.shape[1]
+    has_rows = np.bincount(trained.classes, minlength=kinds) >= (1 if kinds == 2 else 5)
+    is_rare, shift = has_rows & are_rare(counts), np.zeros(kinds)
+    own, total = held.own_chances()[1], np.maximum(held.by_class(1), 1e-30)
+    mean, rows = held.by_class(own) / total, np.bincount(held.classes, minlength=kinds)
+    # This is the standard error of a mean of numbers from 0 to 1, at its largest.
+    surest = np.where(rows, mean + np.sqrt(mean * (1 - mean).clip(0) / np.maximum(rows, 1)), 1)
     for _ in range(_MOST_STEPS if is_rare.any() else 0):
-        chances = Softmax().forward(np.asfortranarray(logits * result.scale + shift))[:, is_rare]
-        shift[is_rare] += np.log(rates[is_rare] / np.maximum(weights @ chances, 1e-12))
-    return result._replace(shift=shift)
+        chances, own = trained.own_chances(shift)
+        wanted = counts + np.maximum(trained.by_class(own) - surest * counts, 0)
+        steps = np.log(wanted[is_rare] / np.maximum(trained.weights @ chances, 1e-12)[is_rare])
+        shift[is_rare] += steps
+        if np.abs(steps).max() < 0.005:
+            break
+    return shift

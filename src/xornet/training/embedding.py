@@ -20,7 +20,11 @@ from xornet.training.category_statistics import FOLDS, category_statistics
 from xornet.training.ramps import Ramps
 from xornet.training.thresholds import Thresholds, find_thresholds
 
-P = dict(clip=5.0, q=16, qtot=240, tb=300, tbr=50, floor=0.02, alloc=0.0)
+_CLIP = 5.0
+"""In ranges between the quartiles."""
+_MOST_QUANTILES, _MOST_QUANTILES_IN_ALL = 16, 240
+_MOST_THRESHOLDS, _ROWS_A_THRESHOLD = 300, 50
+_LEAST_IMPORTANCE = 0.02
 _SAMPLE_VALUES = 10_000_000
 _SAMPLE_ROWS = 30_000
 _FEW_CATEGORIES = 20
@@ -77,7 +81,7 @@ class Embedding:
             spread = np.maximum(by_row.std(axis=0), 0.1 * targets.std() + 1e-30, dtype=np.float32)
             table, by_row = table / spread, by_row / spread
             if len(matches[source]) < count and len(x) >= 50 * count:
-                signs = random.choice(np.float32([-0.5, 0.5]), (1 + count, _CODE_BITS))
+                signs = random.choice(np.array([-0.5, 0.5], np.float32), (1 + count, _CODE_BITS))
                 signs[0] = 0
                 table, by_row = np.hstack([table, signs]), np.hstack([by_row, signs[codes + 1]])
             tables += [(source, values) for values in table.T]
@@ -86,7 +90,7 @@ class Embedding:
         thresholds = find_thresholds(guides, targets[sample], random)
         gains = np.bincount(thresholds.sources, thresholds.gains, len(categories))
         importances = gains / gains.mean() if gains.any() else np.ones(len(gains))
-        ramps, bend_counts = _ramps(inputs, inputs[sample], matches, thresholds, importances)
+        ramps, bend_counts = _ramps(inputs, inputs[sample], matches, thresholds)
         origins = np.array([*range(len(categories)), *(source for source, _ in tables)])
         embedding = cls(
             scaling, tuple(tables), ramps, bend_counts, importances[origins[ramps.sources]]
@@ -95,7 +99,7 @@ class Embedding:
 
     def gains(self, bend_gain: float, importance_power: float) -> Array:
         """A size for each feature. A network learns faster from a larger one, and leans on it more."""
-        scales = (self.importances + P["floor"]) ** importance_power
+        scales = (self.importances + _LEAST_IMPORTANCE) ** importance_power
         bends = bend_gain * np.sqrt(16 / np.maximum(self.bend_counts, 1))
         is_plain = self.bend_counts == 0
         return np.where(is_plain, 1, bends) * scales / np.sqrt(np.mean(scales[is_plain] ** 2))
@@ -149,13 +153,12 @@ def _ramps(
     sample: Array,
     matches: dict[int, Array],
     thresholds: Thresholds,
-    importances: Array,
 ) -> tuple[Ramps, Array]:
     """The features, each with a mean of about 0; and `Embedding.bend_counts`."""
     numbers = sample.shape[1] - len(matches)
-    quantiles = min(P["q"], P["qtot"] // max(numbers, 1), len(sample) // 10)
+    quantiles = min(_MOST_QUANTILES, _MOST_QUANTILES_IN_ALL // max(numbers, 1), len(sample) // 10)
     is_number = ~np.isin(thresholds.sources, list(matches))
-    wanted = np.flatnonzero(is_number)[: min(P["tb"], len(sample) // P["tbr"])]
+    wanted = np.flatnonzero(is_number)[: min(_MOST_THRESHOLDS, len(sample) // _ROWS_A_THRESHOLD)]
     sources, levels = thresholds.sources[wanted], thresholds.levels[wanted]
     least, most = inputs.min(axis=0), inputs.max(axis=0)
     blocks = []
@@ -169,7 +172,7 @@ def _ramps(
             counts = np.searchsorted(values, codes, "right") - np.searchsorted(values, codes)
             add(source, counts / len(values), 0, codes, True, -2, 1, 0, 1)
             continue
-        low, high = max(least[source], -P["clip"]), min(most[source], P["clip"])
+        low, high = max(least[source], -_CLIP), min(most[source], _CLIP)
         add(source, values.clip(low, high).mean(keepdims=True), 0, 0, False, 1, 0, low, high)
         shares = np.linspace(0.005, 0.995, quantiles + 1) if quantiles > 1 else np.array([])
         ends, splits = [least[source], most[source]], levels[sources == source]

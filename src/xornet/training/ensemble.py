@@ -10,7 +10,7 @@ import numpy as np
 
 from xornet.graph.graph import Graph, Node, Scaling, appended
 from xornet.graph.layers import Array
-from xornet.graph.structure import Add
+from xornet.graph.structure import Add, Take
 from xornet.training import scaling
 from xornet.training.embedding import Embedding
 from xornet.training.fit import Fit, Progress
@@ -64,7 +64,8 @@ def best_mixture(scores: Sequence[Array], loss: Callable[[Array], float], size: 
 def joined(embedding: Embedding, members: Sequence[Member], y_scaling: Scaling | None) -> Graph:
     """The mean of the members' corrected scores, with `y_scaling` undone."""
     # A lone member may be binary, and so unable to take its gains into its weights.
-    shared = members[0].gains if len(members) == 1 else np.ones(len(embedding.ramps))
+    is_used = np.any([member.gains for member in members], axis=0)
+    shared = members[0].gains if len(members) == 1 else is_used.astype(float)
     front = embedding.graph(embedding.features(shared))
     offset, factor = (y_scaling.offset, y_scaling.factor) if y_scaling else (0.0, 1.0)
     corrections = [member.correction for member in members]
@@ -73,12 +74,17 @@ def joined(embedding: Embedding, members: Sequence[Member], y_scaling: Scaling |
     for at, (fit, gains, correction) in enumerate(members, 1):
         architecture = dataclasses.replace(fit.state.architecture, output="identity")
         parameters, zeros = fit.state.parameters(), np.zeros(architecture.sizes[-1])
+        own, source = np.flatnonzero(gains[is_used]).astype(np.int32), len(front.nodes)
         if len(members) > 1:
-            parameters = scaling.absorbed(parameters, Scaling(0 * gains, gains), None)
+            x_scaling = Scaling(np.zeros(len(own)), gains[gains > 0])
+            parameters = scaling.absorbed(parameters, x_scaling, None)
+        if len(own) < is_used.sum():
+            nodes.append(Node(Take(own), (source,)))
+            source = len(nodes)
         own_shift = shift if at == len(members) else 0
         unscaling = Scaling(zeros + own_shift, zeros + len(members) * factor / correction.scale)
         member = scaling.graph_to_targets(architecture, parameters, unscaling)
-        output = appended(nodes, member, len(front.nodes))
+        output = appended(nodes, member, source)
         if total:
             nodes.append(Node(Add(), (output, total)))
         total = len(nodes)

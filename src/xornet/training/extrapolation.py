@@ -34,7 +34,7 @@ def extended(graph: Graph, run: Callable[[Array], Array], x: Array, numbers: Arr
     low, middle, high = np.diff(means, axis=1).swapaxes(0, 1) / np.where(runs > 0, runs, np.inf)
     slopes = np.concatenate([np.median([0 * end, end, middle], axis=0) for end in (low, high)])
     far = np.full(len(numbers), np.inf)
-    limits = np.float32([np.concatenate([-far, points[-1]]), np.concatenate([points[0], far])])
+    limits = np.block([[-far, points[-1]], [points[0], far]]).astype(np.float32)
     ends = np.concatenate([points[0], points[-1]])
     if not (is_sloped := slopes.any(axis=1) & (np.abs(ends) < 1e30)).any():
         return graph

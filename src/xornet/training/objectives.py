@@ -12,7 +12,7 @@ import numpy as np
 
 from xornet.graph.graph import Scaling
 from xornet.graph.layers import Activation, Affine, Array, Clip, Layer, Softmax
-from xornet.training.calibration import calibrate, calibrate_to_rates
+from xornet.training.calibration import Judged, are_rare, calibrate, rare_shifts
 from xornet.training.scaling import standardiser
 
 _MOST_SKETCHED = 10
@@ -70,6 +70,16 @@ class Objective:
         """What makes an ensemble's answers right on average."""
         return self.correction(scores, rows)
 
+    @property
+    def has_rare_class(self) -> bool:
+        return False
+
+    def rate_correction(
+        self, trained: Array, trained_rows: Array, held: Array, held_rows: Array
+    ) -> Correction:
+        """For rare classes, from a model's scores on its own rows and calibrated ones on others."""
+        return Correction()
+
     def unscaling(self) -> Scaling | None:
         """The scaling of the targets, if scores are in its terms."""
         return None
@@ -91,6 +101,10 @@ class Classes(Objective):
         codes = np.diag((shares * (1 - shares)) ** -0.25)
         return codes[self.y[rows], 1:] if self.outputs == 2 else codes[self.y[rows]]
 
+    @property
+    def has_rare_class(self) -> bool:
+        return bool(are_rare(np.bincount(self.y, self.weights, self.outputs)).any())
+
     def _shares(self, rows: Array) -> Array:
         counts = np.bincount(self.y[rows], self.weights[rows], self.outputs) + 1
         return counts / counts.sum()
@@ -105,9 +119,15 @@ class Classes(Objective):
     def correction(self, scores: Array, rows: Array) -> Correction:
         return Correction(*calibrate(scores, self.y[rows], self.weights[rows]))
 
-    def last_correction(self, scores: Array, rows: Array) -> Correction:
-        counts = np.bincount(self.y, self.weights, self.outputs)
-        return Correction(*calibrate_to_rates(scores, self.y[rows], counts, self.weights[rows]))
+    def rate_correction(
+        self, trained: Array, trained_rows: Array, held: Array, held_rows: Array
+    ) -> Correction:
+        return Correction(
+            shift=rare_shifts(
+                Judged(trained, self.y[trained_rows], self.weights[trained_rows]),
+                Judged(held, self.y[held_rows], self.weights[held_rows]),
+            )
+        )
 
     def last_layers(self) -> list[Layer]:
         return [Softmax()]
@@ -121,6 +141,10 @@ class YesOrNo(Objective):
     @cached_property
     def _choices(self) -> list[Classes]:
         return [Classes(column.astype(np.int32), 2, self.weights) for column in self.y.T]
+
+    @property
+    def has_rare_class(self) -> bool:
+        return any(choice.has_rare_class for choice in self._choices)
 
     def _each(self, scores: Array) -> list[tuple[Classes, Array]]:
         """A sigmoid of z is a softmax of 0 and z."""
@@ -139,6 +163,17 @@ class YesOrNo(Objective):
             strict=True,
         )
         return Correction(np.array(scales), np.diff(shifts)[:, 0])
+
+    def rate_correction(
+        self, trained: Array, trained_rows: Array, held: Array, held_rows: Array
+    ) -> Correction:
+        shifts = [
+            choice.rate_correction(own, trained_rows, others, held_rows).shift
+            for (choice, own), (_, others) in zip(
+                self._each(trained), self._each(held), strict=True
+            )
+        ]
+        return Correction(shift=np.diff(np.array(shifts))[:, 0])
 
     def last_layers(self) -> list[Layer]:
         return [Activation("sigmoid")]

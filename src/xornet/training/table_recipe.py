@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,12 @@ from xornet.training.settings import Settings
 from xornet.training.state import State
 
 MOST_PILOT_ROWS = 30_000
-Q = dict(members=6, f=(1500, 4000), visits=5120, big=16000, wide=1.0, tie=4.0)
+_LEAST_MEMBERS, _MOST_MEMBERS = 4, 8
+_WEIGHTS = 140_000
+"""So that predicting stays quick, members beyond the least may bring a model to no more."""
+_NO_DIFFERENCE = 4.0
+"""Log-likelihoods that are no further apart than this are no reason to prefer the larger model."""
+_MIDDLING_ROWS = 16_000
 _FIRST_LAYER_GAIN, _LAST_LAYER_GAIN = 0.5, 0.3
 
 
@@ -44,6 +50,7 @@ _FLOAT_VARIANTS = (
     Variant((96, 64), 50, 0.006, 0.2, 0.35, 1, l2=0.05, label_smoothing=0.1),
     Variant((64, 64, 64), 45, 0.008, 0.15, 0.2, 8, l2=0.3, input_dropout=0.1),
     Variant((64, 64), 25, 0.008, 0.05, 0.2, 4, 4, 0.15, 0.1, 0.15, label_smoothing=0.02),
+    Variant((128, 128, 128), 60, 0.004, 0, 0.1, 1, l2=0.1, dropout=0.15, label_smoothing=0.05),
 )
 _SMALL = Variant((16,), 30, 0.02, 0, 0.1, 1, l2=0.3)
 _BINARY_VARIANTS = tuple(
@@ -65,6 +72,7 @@ class Plan(NamedTuple):
     small: Variant | None
     """Taken alone if it does as well as the mix."""
     members: int
+    """At most."""
     folds: int
     precision: str
 
@@ -89,7 +97,7 @@ class Plan(NamedTuple):
         is_float = self.precision == "float"
         batch_size = 256 if rows > 50_000 else 128 if rows > 3000 or not is_float else 64
         # A small table gets more passes, so that there are enough steps, and a large one fewer.
-        visits = min(max(rows, 40 * batch_size), math.sqrt(Q["big"] * rows))
+        visits = min(max(rows, 40 * batch_size), math.sqrt(_MIDDLING_ROWS * rows))
         epochs = int(np.clip(variant.epochs * visits / rows, 4, 200))
         return Settings(epochs, batch_size, learning_rate=variant.learning_rate)
 
@@ -127,20 +135,25 @@ class Plan(NamedTuple):
         parameters.weights[-1][0] = objective.first_biases(rows)
         return State.of(architecture, "adam", parameters)
 
-    def choose(self, objective: Objective, scores: Array, rows: Array) -> list[Choice]:
-        """From each candidate's scores on rows that it has not seen."""
+    def choose(
+        self, objective: Objective, scores: Array, rows: Array, sizes: list[int]
+    ) -> tuple[list[Choice], Array]:
+        """From each candidate's scores on rows that it has not seen, and its number of weights.
+
+        Also gives the mix's scores.
+        """
         corrections = [objective.correction(each, rows) for each in scores]
         corrected = [each.apply(own) for each, own in zip(corrections, scores, strict=True)]
         loss = partial(objective.loss, rows=rows)
         chosen = best_mixture(corrected[: len(self.variants)], loss, self.members)
-        mixed = sum(corrected[at] for at in chosen) / np.float32(len(chosen))
-        if self.small and loss(corrected[-1]) <= loss(mixed) + Q["tie"]:
+        affordable = sum(total <= _WEIGHTS for total in accumulate(sizes[at] for at in chosen))
+        chosen = chosen[: max(affordable, _LEAST_MEMBERS)]
+        mixed = np.mean([corrected[at] for at in chosen], axis=0)
+        if self.small and loss(corrected[-1]) <= loss(mixed) + _NO_DIFFERENCE:
             chosen, mixed = [-1], corrected[-1]
         last = objective.last_correction(mixed, rows)
-        return [Choice(self.candidates[at], corrections[at].then(last)) for at in chosen]
-
-    def for_model(self, choices: list[Choice], features: int) -> list[Choice]:
-        return choices
+        choices = [Choice(self.candidates[at], corrections[at].then(last)) for at in chosen]
+        return choices, last.apply(mixed)
 
 
 def _trapezoid(epochs: int, epoch: int) -> float:
@@ -149,11 +162,11 @@ def _trapezoid(epochs: int, epoch: int) -> float:
     return min(10 * done, 1, 2 * (1 - done))
 
 
-def plan(rows: int, outputs: int, precision: str) -> Plan:
+def plan(rows: int, precision: str) -> Plan:
     if precision != "float":
         return Plan(_BINARY_VARIANTS, None, 1, 1, precision)
-    folds = 3 if rows < Q["f"][0] else 2 if rows < Q["f"][1] else 1
-    return Plan(_FLOAT_VARIANTS, _SMALL, Q["members"], folds, precision)
+    folds = 3 if rows < 1500 else 2 if rows < 4000 else 1
+    return Plan(_FLOAT_VARIANTS, _SMALL, _MOST_MEMBERS, folds, precision)
 
 
 def folds(
@@ -163,12 +176,17 @@ def folds(
 
     Groups are dealt out whole, and class by class, so that a rare class comes in every fifth.
     """
-    if groups is None or not np.ptp(groups[rows]):
-        firsts = members = np.arange(len(rows))
-    else:
-        _, firsts, members = np.unique(groups[rows], return_index=True, return_inverse=True)
-    order = np.lexsort([firsts] if classes is None else [firsts, classes[rows[firsts]]])
-    fifths = (np.argsort(order) % 5)[members]
     if len(rows) == 1:
         return [(rows, rows)]
+    dealt, fifths = np.arange(len(rows)), np.full(len(rows), -1)
+    firsts = members = dealt
+    if groups is not None:
+        # An outsized group would swamp its fifth, so it is always trained on.
+        _, which, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+        is_dealt = sizes <= max(len(rows) / 20, 5 * sizes.mean())
+        if is_dealt.sum() > 1:
+            dealt = dealt[is_dealt[which]]
+            _, firsts, members = np.unique(which[dealt], return_index=True, return_inverse=True)
+    order = np.lexsort([firsts] if classes is None else [firsts, classes[rows[dealt[firsts]]]])
+    fifths[dealt] = (np.argsort(order) % 5)[members]
     return [(rows[fifths != at], rows[fifths == at]) for at in range(min(count, len(firsts)))]

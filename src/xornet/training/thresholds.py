@@ -60,7 +60,9 @@ def find_thresholds(x: Array, targets: Array, random: np.random.Generator) -> Th
 def _split(order: Array, values: Array, leaves: Array, leaf_count: int, residuals: Array) -> Array:
     centred = np.ascontiguousarray(residuals - _leaf_means(leaves, residuals), np.float64)
     sizes, outputs = np.bincount(leaves, minlength=leaf_count).astype(float), centred.shape[1]
-    level = Level(order, values, leaves, centred, sizes, *order.shape, outputs, leaf_count)
+    level = Level(
+        order, values, leaves, centred, sizes, len(order), len(leaves), outputs, leaf_count
+    )
     best = np.zeros((leaf_count, 3))
     best_splits(level, np.empty((leaf_count, outputs + 2)), best)()
     return best

@@ -53,6 +53,7 @@ def fit_calibration(
     random: np.random.Generator,
 ) -> Affine | None:
     """The layer that calibrates `logits`, which were trained on `examples`."""
+    all_examples, trained_logits = examples, logits
     if validation is None:
         examples, validation = _one_in(3, examples, random)
         if not len(validation.rows):
@@ -64,11 +65,16 @@ def fit_calibration(
                 "The probabilities are not calibrated: the network that was to check them diverged."
             )
             return None
-    rows = random.permutation(validation.rows)[: max(MOST_LOGITS // examples.outputs, 1)]
-    z, known = logits(rows), np.concatenate([rows, examples.rows])
-    kind = Classes if examples.has_classes else YesOrNo
-    objective = kind(examples.y[known], examples.outputs, np.ones(len(known)))
-    correction = objective.last_correction(z, np.arange(len(rows)))
+    most = max(min(MOST_LOGITS // examples.outputs, _MOST_HELD), 1)
+    held, trained = (random.permutation(each.rows)[:most] for each in (validation, all_examples))
+    kind, y = Classes if examples.has_classes else YesOrNo, examples.y[[*held, *trained]]
+    objective = kind(y, examples.outputs, np.ones(len(y)))
+    z, (held_rows, trained_rows) = logits(held), np.split(np.arange(len(y)), [len(held)])
+    correction = objective.last_correction(z, held_rows)
+    if objective.has_rare_class:
+        own = correction.apply(trained_logits(trained))
+        shift = objective.rate_correction(own, trained_rows, correction.apply(z), held_rows)
+        correction = correction.then(shift)
     return Affine(*(np.full(examples.outputs, each, np.float32) for each in correction))
 
 

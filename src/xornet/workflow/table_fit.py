@@ -63,12 +63,14 @@ class TableFit:
         self._threads = thread_count(options.threads)
         self._objective, self._logarithms = _objectives(table)
         self._groups: Array | None = None
-        plan = table_recipe.plan(len(table.y), self._objective.outputs, options.precision)
+        plan = table_recipe.plan(len(table.y), options.precision)
         self._plan = plan.with_layers(options.hidden_sizes(), options.activation)
         self._epochs = options.over(plan.settings(plan.variants[0], len(table.y))).epochs or 0
         self._team = Team(self._threads, self._report)
         self._choices: list[Choice] = []
         self._begun: list[tuple[_Stage, Objective, list[Member]]] = []
+        self._judged = np.empty(0), np.empty(0)
+        """The chosen pilots' scores on rows that they did not see, and those rows."""
         self._pilot: Model | None = None
 
     def describe(self) -> str:
@@ -95,16 +97,19 @@ class TableFit:
         pilots = self._train([(stage, self._objective, choices) for stage in stages])
         scores = np.concatenate(list(map(self._scores, stages, pilots, judged)), axis=1)
         rows = np.concatenate(judged)
+        sizes = [sum(each.fit.state.architecture.weight_counts) for each in pilots[0]]
         members = [
             pilots[0][plan.candidates.index(variant)]._replace(correction=correction)
-            for variant, correction in plan.choose(self._objective, scores, rows)
+            for variant, correction in plan.choose(self._objective, scores, rows, sizes)[0]
         ]
         self._pilot = self._model(stages[0], self._objective, members)
 
         # Once the trial is settled, the held-out rows may have their say in the model too.
         extra = held[:most_judged]
+        rows = np.concatenate([rows, extra])
         scores = np.concatenate([scores, self._scores(stages[0], pilots[0], extra)], axis=1)
-        self._choices = plan.choose(self._objective, scores, np.concatenate([rows, extra]))
+        self._choices, mixed = plan.choose(self._objective, scores, rows, sizes)
+        self._judged = mixed, rows
         return Trial(self._pilot, stages[0].encoded(held))
 
     def trial(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
@@ -122,8 +127,13 @@ class TableFit:
     def finish(self, rows: Array) -> None:
         """Train the model."""
         stage = self._stage(self._random.permutation(rows), self._groups)
-        choices = self._plan.for_model(self._choices, len(stage.embedding.ramps))
-        self._train([(stage, self._objective, choices)])
+        objective = self._objective
+        (members,) = self._train([(stage, objective, self._choices)])
+        if objective.has_rare_class:
+            sample = stage.rows[: max(min(MOST_LOGITS // objective.outputs, 200_000), 1)]
+            scores = self._run(joined(stage.embedding, members, None)).run(stage.encoded(sample))
+            shift = objective.rate_correction(scores, sample, *self._judged)
+            members[:] = [each._replace(correction=each.correction.then(shift)) for each in members]
 
     def model(self) -> Model:
         """After Ctrl-C: the model's finished networks, or else the pilots, finished or not."""
@@ -231,7 +241,8 @@ class TableFit:
         if self._watcher:
             plan = self._plan
             probes = 2 if self._logarithms else 0
-            networks = (len(plan.candidates) + probes) * plan.folds + plan.members
+            networks = (len(plan.candidates) + probes) * plan.folds
+            networks += len(self._choices) or plan.members
             done = min(networks_done / networks, 1) * self._epochs
             self._watcher(Progress(done, self._epochs, History()))
 
