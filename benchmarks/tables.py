@@ -1,6 +1,7 @@
-"""`xornet.train` on real tables against scikit-learn's defaults, and `predict` on a large file.
+"""`xornet.train` against default CatBoost on a suite of 24 tables, and `predict` on a large one.
 
-Test rows are every fifth. The error is the share of wrong labels, or the RMSE, as a mean of 3 seeds.
+Test rows are every fifth. The error is the share of wrong labels or the RMSE, and the loss is the
+log loss or the RMSE. Times of training are CPU seconds on one thread.
 """
 
 import subprocess
@@ -27,94 +28,74 @@ use_cpus(2)
 
 import numpy as np
 import pandas as pd
-from sklearn import compose, ensemble, impute, neural_network, pipeline, preprocessing
+from catboost import CatBoostClassifier, CatBoostRegressor
+from sklearn.metrics import log_loss, root_mean_squared_error
 
 import xornet
 
-# File, pandas' options, target, task.
-TABLES = [
-    ("winequality-white.csv", {"sep": ";"}, "quality", "regression"),
-    (
-        "bank-additional.csv",
-        {"sep": ";", "usecols": lambda name: name != "duration"},
-        "y",
-        "classification",
-    ),
-    ("letter-recognition.data", {"header": None}, "0", "classification"),
-    ("concrete.csv", {}, "strength", "regression"),
-    ("abalone.csv", {"header": None}, "8", "regression"),
-]
+SEEDS = 3
 
 
-def with_xornet(frame, target, task, seed):
-    return xornet.train(frame, target, task=task, seed=seed, verbose=False)
+def text_columns(frame):
+    return list(frame.select_dtypes(exclude=["number", "bool"]))
 
 
-def with_sklearn(classifier, regressor, frame, target, task, seed):
-    numbers = compose.make_column_selector(dtype_include="number")
-    prepare = compose.make_column_transformer(
-        (
-            pipeline.make_pipeline(
-                impute.SimpleImputer(strategy="median"), preprocessing.StandardScaler()
-            ),
-            numbers,
-        ),
-        remainder=preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-    )
-    learner = classifier(random_state=seed)
+def with_xornet(x, y, task, seed):
+    model = xornet.train(x.assign(y=y), "y", task=task, seed=seed, threads=1, verbose=False)
+    return model, model.interface.labels
+
+
+def with_catboost(x, y, task, seed):
+    learner = CatBoostRegressor if task == "regression" else CatBoostClassifier
+    model = learner(random_seed=seed, thread_count=1, verbose=False, allow_writing_files=False)
+    return model.fit(x, y, cat_features=text_columns(x)), model.classes_
+
+
+def error_loss_and_time(learn, frame, task, seed):
+    x, y = frame.iloc[:, :-1], frame.iloc[:, -1]
+    x = x.fillna(dict.fromkeys(text_columns(x), ""))
+    is_test = np.arange(len(frame)) % 5 == 4
+    start = time.process_time()
+    model, labels = learn(x[~is_test], y[~is_test], task, seed)
+    seconds = time.process_time() - start
+    x, y = x[is_test], y[is_test]
     if task == "regression":
-        learner = compose.TransformedTargetRegressor(
-            regressor(random_state=seed), transformer=preprocessing.StandardScaler()
-        )
-    return pipeline.make_pipeline(prepare, learner).fit(frame.drop(columns=target), frame[target])
+        rmse = root_mean_squared_error(y, model.predict(x))
+        return rmse, rmse, seconds
+    chances = model.predict_proba(x)
+    classes = y.astype(str).map({str(label): at for at, label in enumerate(labels)})
+    loss = log_loss(classes, chances, labels=range(len(labels)))
+    return np.mean(chances.argmax(axis=1) != classes), loss, seconds
 
 
-LEARNERS = {
-    "xornet": with_xornet,
-    "MLP": partial(with_sklearn, neural_network.MLPClassifier, neural_network.MLPRegressor),
-    "Trees": partial(
-        with_sklearn,
-        ensemble.HistGradientBoostingClassifier,
-        ensemble.HistGradientBoostingRegressor,
-    ),
-}
-
-
-def error_and_time(learn, frame, target, task):
-    is_test, results = np.arange(len(frame)) % 5 == 4, []
-    for seed in range(3):
-        start = time.perf_counter()
-        model = learn(frame[~is_test], target, task, seed)
-        seconds, y = time.perf_counter() - start, frame[target][is_test].to_numpy()
-        answers = model.predict(frame[is_test].drop(columns=target))
-        results.append(
-            (
-                np.sqrt(np.mean((answers - y) ** 2))
-                if task == "regression"
-                else np.mean(answers != y),
-                seconds,
-            )
-        )
-    errors, times = np.transpose(results)
-    return float(errors.mean()), float(np.median(times))
-
-
-def accuracy():
-    print_header("Table", *(f"{name} error" for name in LEARNERS), "xornet s", "MLP s")
-    ratios = []
-    for name, options, target, task in TABLES:
-        frame = pd.read_csv(SHARED / "tables" / name, **options).rename(columns=str)
-        errors, times = zip(
-            *(error_and_time(learn, frame, target, task) for learn in LEARNERS.values()),
-            strict=True,
-        )
-        print_row(name, *(f"{error:.3g}" for error in errors), *times[:2])
-        ratios.append((errors[0] / errors[1], errors[0] / errors[2], times[0] / max(times[1], 3)))
+def suite():
+    tasks = pd.read_csv(SHARED / "suite" / "catboost.tsv", sep="\t", index_col="table")["task"]
+    print_header("Table", "Rows", "Error", "CatBoost's", "Loss", "CatBoost's", "s", "CatBoost's")
+    results = []
+    for name, task in tasks.items():
+        frame = pd.read_csv(SHARED / "suite" / f"{name}.csv.gz")
+        # This first run compiles any kernels that the table needs.
+        error_loss_and_time(with_xornet, frame, task, SEEDS)
+        runs = [
+            [
+                error_loss_and_time(learn, frame, task, seed)
+                for learn in (with_xornet, with_catboost)
+            ]
+            for seed in range(SEEDS)
+        ]
+        results.append(np.mean(runs, axis=0))
+        error, loss, seconds = results[-1].T
+        scores = (f"{score:,.0f}" if score > 999 else f"{score:.3g}" for score in (*error, *loss))
+        print_row(name, f"{len(frame):,}", *scores, *seconds)
     print()
-    to_mlp, to_trees, times = zip(*ratios, strict=True)
-    print_target("Error below the MLP's", 100 - 100 * geometric_mean(to_mlp), 20, "%")
-    print_target("Error below the trees'", 100 - 100 * geometric_mean(to_trees), 5, "%")
-    print_target("Time against the MLP's or 3 s, worst", max(times), 1, at_most=True)
+    ours, theirs = np.transpose(results, (1, 2, 0))
+    errors, losses, times = (ours / theirs).clip(0.5, 2)
+    print_target("Error against CatBoost's", geometric_mean(errors), 0.93, at_most=True)
+    print_target("Loss against CatBoost's", geometric_mean(losses), 0.92, at_most=True)
+    print_target("Time against CatBoost's", geometric_mean(times), 1, at_most=True)
+    print(f"- All tables together: {ours[2].sum():.0f} s, and CatBoost {theirs[2].sum():.0f} s")
+    error, loss = geometric_mean(errors[1::3]), geometric_mean(losses[1::3])
+    print(f"- Every third table, from the second: error {error:.3f}×, loss {loss:.3f}×")
 
 
 def streaming():
@@ -123,7 +104,17 @@ def streaming():
     frame = frame.assign(
         **{name: random.choice(["north", "south", "east", "west"], len(frame)) for name in "abc"}
     )
-    model = xornet.train(frame[:5000].assign(y=frame["x0"] + frame["x1"]), "y", verbose=False)
+    x = frame[:20_000]
+    y = x["x0"] * (x["x1"] > 55) + x["x2"] * x["x3"] / 50 * (x["a"] == "east")
+    y += random.normal(0, 3, len(y))
+    model = xornet.train(x.assign(y=y), "y", verbose=False)
+    peer = CatBoostRegressor(verbose=False, allow_writing_files=False)
+    peer.fit(x, y, cat_features=text_columns(x))
+    print_header("Rows of a data frame", "xornet ms", "CatBoost ms")
+    for rows in frame[:1], frame[:1000], pd.concat([frame] * 10):
+        times = race({"xornet": partial(model.predict, rows), "peer": partial(peer.predict, rows)})
+        print_row(f"{len(rows):,}", *(1000 * seconds for seconds in times.values()))
+    print()
     header, body = frame.to_csv(index=False).split("\n", 1)
     with tempfile.TemporaryDirectory() as folder:
         saved, one, million, more = (
@@ -169,8 +160,8 @@ def streaming():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print_setting("scikit-learn", "pandas")
-    for part in accuracy, streaming:
+    print_setting("catboost", "pandas")
+    for part in suite, streaming:
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()
             print()

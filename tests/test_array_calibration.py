@@ -38,7 +38,8 @@ def test_a_rare_class_gets_its_rate(precision, tmp_path):
 def test_a_small_set_with_a_rare_class_stops_early_only_on_noise(is_noise, tmp_path):
     x, y = noisy(1500, 0)[0], (np.arange(1500) % 50 == 0).astype(int)
     x[:, 0] += 0 if is_noise else 10 * y
-    model = trained(tmp_path, x, y)
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_test=x[:50], y_test=y[:50])
+    model = xornet.train(tmp_path / "d.npz", verbose=False)
     has_validation_loss = len(model.interface.losses[0]) == 3
     assert has_validation_loss == is_noise
     new = noisy(5000, 0, seed=1)[0]

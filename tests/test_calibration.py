@@ -29,3 +29,11 @@ def test_a_weight_counts_as_copies():
     weighted = calibrate(logits, truth, copies)
     repeated = calibrate(logits.repeat(copies, axis=0), truth.repeat(copies))
     assert np.allclose(weighted.shift, repeated.shift, atol=1e-3)
+
+
+def test_confident_noise_is_brought_down_to_each_classs_rate():
+    random = np.random.default_rng(0)
+    logits = np.column_stack([np.zeros(200), random.normal(-12, 20, 200)])
+    calibration = calibrate(logits, (np.arange(200) % 4 == 0).astype(int))
+    chances = softmax(logits * calibration.scale + calibration.shift, axis=1)[:, 1]
+    assert chances.mean() == pytest.approx(0.25, abs=0.03)

@@ -93,6 +93,12 @@ CASES = {
             [span.isoformat() for span in SPANS],
         ),
     ),
+    "spelled duration": Case(
+        {"unit": CLOCK},
+        N * 300,
+        [f"{n // 12}:{n % 12 * 5:02}:00" for n in N],
+        others=([f"{n // 12} hrs, {n % 12 * 5} min" for n in N], [f"{n * 300}s" for n in N]),
+    ),
     "whole days": Case(
         {"unit": "days"},
         N,
@@ -116,7 +122,12 @@ CASES = {
         list(map(str, ZONED)),
         ZONED,
         onnx=list(map(str, UTC.tz_localize(None))),
-        others=(UTC, list(UTC.tz_convert("Asia/Kolkata")), [f"{t:%Y-%m-%dT%H:%M}Z" for t in UTC]),
+        others=(
+            UTC,
+            list(UTC.tz_convert("Asia/Kolkata")),
+            [f"{t:%Y-%m-%dT%H:%M}Z" for t in UTC],
+            [f"{t:%Y-%m-%d %H:%M %Z}" for t in UTC.tz_convert("Europe/Berlin")],
+        ),
     ),
     "numbered category": Case(
         {"kind": "category", "categories": tuple(str(n * 10**10) for n in range(1, 6))},
@@ -288,6 +299,13 @@ def test_mixed_units_are_named(usual, other, cause):
 def test_a_model_refuses_another_unit(unit, cell, cause):
     with pytest.raises(DataError, match=cause):
         echo(Column("x", "number", unit=unit, seen_range=(0.0, 50.0))).predict({"x": cell})
+
+
+def test_letters_are_a_duration_only_where_some_cell_has_two_parts():
+    column, values = found(pd.DataFrame({"a": ["45m", "1h 5m", "2h", "1d3h", "90s"]}))
+    assert (column.unit, values.tolist()) == (CLOCK, [2700, 3900, 7200, 97200, 90])
+    column, values = found(pd.DataFrame({"a": ["45m", "5m", "2m"]}))
+    assert (column.unit, values.tolist()) == ("m", [45, 5, 2])
 
 
 def test_a_model_of_format_1_reads_as_it_learned():

@@ -183,6 +183,7 @@ def test_the_shell_examples_print_what_is_shown(page, named_files, tmp_path, mon
     check_shell(page, tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:Some rows lie far outside")
 def test_the_c_and_javascript_examples_run(named_files, tmp_path):
     tool("gcc")
     tool("node")

@@ -71,7 +71,7 @@ def test_values_are_scored_one_by_one(small_chunks):
     ):
         expected = oracle(y, answers, sample_weight=weights, multioutput="raw_values")
         assert [each[key] for each in scores["outputs"]] == pytest.approx(expected)
-    assert headline(scores) == f"mean R² {expected.mean():.4f}"
+    assert headline(scores) == f"mean R² {expected.mean():.4f} on 900 rows, weighted"
 
 
 def test_a_constant_target_has_no_r2():

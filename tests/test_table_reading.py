@@ -211,7 +211,9 @@ def test_what_cannot_be_read_names_its_cause(content, cause, model, tmp_path):
 def test_one_row_is_read_as_the_training_file_was(tmp_path):
     day_first = text(";", number=german, date=lambda day: day.strftime("%d/%m/%Y"))
     model = xornet.train(saved(tmp_path, day_first), "kind", hidden=[8], epochs=3)
-    (rows,) = model.read(saved(tmp_path, "size;mass;town;seen\n1,250;1.250;zürich;02/01/1970\n"))
+    path = saved(tmp_path, "size;mass;town;seen\n1,250;1.250;zürich;02/01/1970\n")
+    with pytest.warns(xornet.DataWarning, match="far outside"):
+        (rows,) = model.read(path)
     assert rows.x[0, :5].tolist() == [1.25, 0, 1250, 2, 1]
 
 

@@ -14,6 +14,7 @@ from xornet import DataError, SettingError
 from xornet.data.dataset import Hints
 from xornet.data.tables.roles import Roles
 from xornet.data.tables.training import make_table, read_table
+from xornet.evaluation import score_table
 from xornet.workflow import Options, start
 from xornet.workflow.splitting import split
 from xornet.workflow.table_fit import TableFit
@@ -201,6 +202,8 @@ def test_test_rows_are_weighted_if_they_have_weights(caplog):
         model = xornet.train(frame[:500], "y", weight="w", test=data, epochs=5)
         expected = np.average(abs(model.predict(test) - test["y"]), weights=weights)
         assert figures("MAE", caplog.text)[-1] == pytest.approx(expected, rel=1e-3)
+        scores = score_table(model, data, Hints())
+        assert (scores["mae"], scores["weighted"]) == (pytest.approx(expected), weights is not None)
 
 
 @pytest.mark.parametrize(
@@ -333,7 +336,7 @@ def test_several_numbers_are_one_regression(target):
     table = read(frame, target)
     assert (table.task, table.target_names) == ("regression", ("stars", "sum"))
     np.testing.assert_array_equal(table.y, frame[["stars", "sum"]].dropna())
-    assert table.remarks[0].startswith("Left out 2 rows that lack a target, the first on line 4")
+    assert table.remarks[0].startswith("Left out 2 rows with a target missing, the first on line 4")
 
 
 def test_several_columns_of_the_same_two_values_are_logic():

@@ -208,7 +208,7 @@ def test_copies_of_a_row_do_not_give_the_held_out_rows_away(command):
     noise = pd.DataFrame(random.random((150, 4))).add_prefix("x")
     pd.concat([noise.assign(y=random.choice(["a", "b"], 150))] * 4).to_csv("t.csv", index=False)
     result = command("train", "t.csv", "--target", "y")
-    assert "450 rows repeat another" in result.err
+    assert "450 repeated rows" in result.err
     assert float(result.out.split()[2].rstrip("%")) < 75
 
 

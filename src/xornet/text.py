@@ -1,6 +1,16 @@
-"""Plain-text tables."""
+"""Plain-text tables, counts and figures."""
 
 from collections.abc import Container, Sequence
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def figure(value: float) -> str:
+    """Four significant digits, or all the whole ones of an amount such as a price."""
+    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def aligned(lines: Sequence[Sequence[str]], right: Container[int] = ()) -> str:

@@ -14,15 +14,17 @@ from xornet.engine.engine import Engine
 from xornet.graph.graph import Graph, Node, Scaling
 from xornet.graph.layers import Activation, Dense, PRelu, Signs, Softmax
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
-from xornet.graph.structure import Add, Transpose
+from xornet.graph.structure import Add, Embed, Take, Transpose
 from xornet.kernels.jit import calls, memory
 from xornet.kernels.jit.reach import ReachError, reads
+from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.variables import Slot, Variable
 from xornet.kernels.stages import Store, pointwise
 from xornet.training.architecture import Architecture
 from xornet.training.examples import Examples
 from xornet.training.settings import ScikitLearn, Settings
 from xornet.training.state import State
+from xornet.training.thresholds import find_thresholds
 from xornet.training.trainer import Trainer
 
 LOOPS = {"_run_batches", "_run_pieces", "_run_arrays", "_serve"}
@@ -62,11 +64,16 @@ def run_whole_pieces(random, walled):
         Graph.chain((33, 5, 7), [SIGN, conv(33, 6), AveragePool(SAME), Transpose((0, 2, 1))]),
         Graph.chain((6, 4, 4), [conv(6, 10, 2)]),
         Graph((21, 3, 5), shortcut),
+        Graph.chain(9, [Take(np.arange(37, dtype=np.int32) // 5), Embed(np.ones(3, np.float32))]),
         Graph.chain(37, [dense(37, 300), Softmax()], scaling=Scaling(np.ones(1), np.ones(1))),
     ):
         engine = Engine(Model(graph).graph)
         x = walled(random.normal(size=(engine._capacity, *graph.input_size)).astype(np.float32))
         yield x, engine.run(x, 1)
+
+
+def search_for_thresholds(random):
+    return find_thresholds(random.normal(size=(40, 3)), random.normal(size=(40, 2)), random)
 
 
 def cut_to(array, extent, walled):
@@ -95,8 +102,11 @@ def test_every_kernel_runs_within_its_stated_reach_and_is_refused_any_less(monke
         random = np.random.default_rng(0)
         # The calls' variables point into these arrays, so those must outlive the test.
         _in_use = [*train_in_whole_batches(random), *run_whole_pieces(random, walled)]
+        search_for_thresholds(random)
     sources = "".join(path.read_text("utf-8") for path in Path(kernels.__path__[0]).rglob("*.py"))
     defined = set(re.findall(r"^@kernel.*?^def (\w+)", sources, re.DOTALL | re.MULTILINE))
+    if not TARGET.has("avx2"):
+        defined.remove("_take_nearby")
     assert {function.__name__ for function, _, _ in made} | LOOPS == defined
 
     for function, reach, arguments in made:

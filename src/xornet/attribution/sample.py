@@ -18,7 +18,7 @@ from xornet.attribution.subject import Subject, check_not_images
 from xornet.data.arrays import as_numbers, as_rows, check_finite
 from xornet.data.dataset import Hints
 from xornet.data.sources import is_table, open_for_model
-from xornet.data.targets import encode_targets, is_one_hot, plain_targets
+from xornet.data.targets import fitted_to_targets, plain_targets
 from xornet.errors import DataError, SettingError
 from xornet.graph.layers import Array
 
@@ -161,9 +161,7 @@ def _encoded(subject: Subject, y: Array) -> Array:
     if y.dtype.kind == "O":
         y = np.array(y.tolist())
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    graph = subject.model.graph
-    if subject.interface.is_task_guessed(graph) and y.ndim == 2 and not is_one_hot(y):
-        subject.interface = subject.interface.with_task(encode_targets(y, None)[0].task, graph)
+    subject.interface = fitted_to_targets(subject.interface, subject.model.graph, y)
     labels = subject.interface.labels
     if labels:
         y = plain_targets(y) if subject.interface.task == "classification" else y

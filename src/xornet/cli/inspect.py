@@ -1,19 +1,13 @@
 """The commands that take a saved model: `eval`, `show` and `export`."""
 
-from __future__ import annotations
-
 import json
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from xornet.cli.inputs import open_arrays, open_model
 from xornet.cli.options import Range, pixels_option, table_options, task_option, threads_option
-
-if TYPE_CHECKING:
-    from xornet.graph.layers import Array
-    from xornet.model import Model
 
 _MOST_SHOWN = 20
 
@@ -41,8 +35,10 @@ def evaluate(
     """
     from xornet.data.dataset import Hints
     from xornet.data.sources import is_table
+    from xornet.data.targets import fitted_to_targets
     from xornet.evaluation import score, score_table
     from xornet.evaluation.report import details, headline
+    from xornet.model import Model
 
     model = open_model(model_file, threads, task)
     is_rule = False
@@ -50,28 +46,18 @@ def evaluate(
         scores = score_table(model, data, Hints(**hints))
     else:
         dataset, x = open_arrays(model, [data], pixels)
-        if not task and model.interface.is_task_guessed(model.graph):
-            model = _fitted_to_targets(model, dataset.targets)
+        if not task:
+            interface = fitted_to_targets(model.interface, model.graph, dataset.targets)
+            model = Model(model.graph, interface, model.threads)
         scores = score(model, x, dataset.targets, dataset.cares)
         is_rule = dataset.is_truth_table
     if as_json:
         click.echo(json.dumps(scores))
         return
-    click.echo(f"{headline(scores)} on {scores['rows']:,} rows")
+    click.echo(headline(scores))
     # All that matters of a truth table is whether every row is right.
     for line in [] if is_rule else details(scores):
         click.echo(line)
-
-
-def _fitted_to_targets(model: Model, y: Array) -> Model:
-    """A matrix of targets that is not one-hot shows that the outputs are no class scores."""
-    from xornet.data.targets import encode_targets, is_one_hot
-    from xornet.model import Model
-
-    if y.ndim < 2 or is_one_hot(y):
-        return model
-    task = encode_targets(y, None)[0].task
-    return Model(model.graph, model.interface.with_task(task, model.graph), model.threads)
 
 
 @click.command()

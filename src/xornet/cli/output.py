@@ -27,11 +27,11 @@ class ProgressReport:
         self._bar: Any = None
 
     def __call__(self, progress: Progress) -> None:
-        now, (done, epochs, history) = time.monotonic(), progress
+        now, (done, epochs, history, unit) = time.monotonic(), progress
         self._due = self._due or now + _QUIET_SECONDS
         if now < self._due:
             return
-        text = f"epoch {done:.{1 if done < 100 else 0}f}" + (f"/{epochs}" if epochs else "")
+        text = f"{unit} {done:.{1 if done < 100 else 0}f}" + (f"/{epochs}" if epochs else "")
         text += f"  loss {history.loss[-1]:.4f}" if history.loss else ""
         text += (
             f"  validation {1 - history.validation_error[-1]:.2%}"

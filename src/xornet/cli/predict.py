@@ -58,13 +58,13 @@ def predict(
         inputs, names = math.prod(model.graph.input_size), split_names(keep or "")
         with open_rows(data[0], model.interface, inputs, Hints(**hints), keep=names) as reading:
             writer.kept_names = reading.kept_names
-            for rows, kept in reading.chunks:
-                writer.write(rows.x, kept)
+            for part in reading.parts:
+                writer.write(part.rows.x, part.kept)
     elif keep:
         raise click.UsageError("--keep is for a table.")
     else:
         dataset, x = open_arrays(model, data, pixels)
         for start in range(0, len(x), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            writer.write(x[part], file_names=dataset.row_names[part])
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            writer.write(x[rows], file_names=dataset.row_names[rows])
     writer.finish()

@@ -1,13 +1,11 @@
 """`xornet train`."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,9 +15,6 @@ from xornet.data.tables.names import split_names
 from xornet.errors import XornetError
 from xornet.files import check_model_name, check_writable
 from xornet.signals import signals_deferred
-
-if TYPE_CHECKING:
-    from xornet.workflow.job import Job
 
 
 def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
@@ -142,7 +137,7 @@ def train(data: str, output: Path | None, **options: Any) -> None:
                 _announce(saved)
             raise
     try:
-        remark(_account(job, seconds))
+        remark(job.account(seconds))
         click.echo(job.verdict(model))
     finally:
         if saved:
@@ -169,11 +164,3 @@ def _free_name(path: Path) -> Path:
 
 def _announce(path: Path) -> None:
     click.echo(f"Saved {path} ({path.stat().st_size:,} bytes)")
-
-
-def _account(job: Job, seconds: float) -> str:
-    history = job.history
-    text = f"Trained {len(history.loss):,} epochs in {seconds:.3g} s"
-    if history.restarts:
-        text += f", after {history.restarts} restart{'s' * (history.restarts > 1)}"
-    return text + ("." if history.best_epoch is None else f"; kept epoch {history.best_epoch + 1}.")

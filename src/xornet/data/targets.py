@@ -8,6 +8,7 @@ import numpy as np
 from xornet.data.arrays import as_numbers, check_finite
 from xornet.data.variation import as_signals, variation
 from xornet.errors import DataError
+from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 
@@ -95,3 +96,10 @@ def _is_count(codes: Array, inputs: Inputs) -> bool:
         between += sum(each.between for each in found)
         abrupt += sum(each.abrupt for each in found)
     return abrupt < _MOST_ABRUPT * between
+
+
+def fitted_to_targets(interface: Interface, graph: Graph, y: Array) -> Interface:
+    """A matrix of targets that is not one-hot shows that an imported graph gives no class scores."""
+    if y.ndim < 2 or not interface.is_task_guessed(graph) or is_one_hot(y):
+        return interface
+    return interface.with_task(encode_targets(y, None)[0].task, graph)

@@ -1,5 +1,6 @@
 """How well a model does on rows with known targets."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,19 +33,26 @@ def score_encoded(model: Model, x: Array, y: Array, weights: Array | None = None
     return tally.scores()
 
 
-def score_table(model: Model, data: Any, hints: Hints, weights: Array | None = None) -> Scores:
-    """Rows that lack a target are passed over. A label that the model lacks counts as wrong."""
-    tally, labels = tally_for(model), model.interface.labels
-    order = _target_order(model.interface)
-    is_any_known, rows_read = False, 0
-    for x, y in model.read(data, hints, with_target=True):
-        assert y is not None
-        chunk_weights = np.ones(len(y)) if weights is None else weights[rows_read:][: len(y)]
-        rows_read += len(y)
-        counts = ~np.isnan(y).any(axis=1) & (chunk_weights > 0)
-        y = y[counts][:, order]
-        tally.add(x[counts], y[:, 0] if y.shape[1] == 1 else y, chunk_weights[counts])
-        is_any_known |= not labels or bool((y >= 0).any())
+def score_table(model: Model, data: Any, hints: Hints) -> Scores:
+    """Rows that lack a target are passed over. A label that the model lacks counts as wrong.
+
+    Rows are weighted if the model's were, and the table has that column.
+    """
+    from xornet.data.tables.applying import open_rows
+
+    tally, interface = tally_for(model), model.interface
+    labels, order, is_any_known = interface.labels, _target_order(interface), False
+    inputs = math.prod(model.graph.input_size)
+    with open_rows(data, interface, inputs, hints, with_target=True, with_weights=True) as reading:
+        for (x, y), _, weights in reading.parts:
+            assert y is not None
+            counts = ~np.isnan(y).any(axis=1)
+            if weights is not None:
+                counts &= weights > 0
+                weights = weights[counts]
+            y = y[counts][:, order]
+            tally.add(x[counts], y[:, 0] if y.shape[1] == 1 else y, weights)
+            is_any_known |= not labels or bool((y >= 0).any())
     scores = tally.scores()
     if not is_any_known:
         raise DataError(

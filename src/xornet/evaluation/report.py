@@ -1,25 +1,30 @@
 """Scores in words."""
 
 from xornet.evaluation.tallies import Scores, mean_of
-from xornet.text import aligned
+from xornet.text import aligned, counted, figure
 
 _MOST_LISTED = 30
 _WORST_LISTED = 5
-_FORMS = {
+_FORMS: dict[str, tuple[str, str | None]] = {
     "rows": ("rows", ","),
     "accuracy": ("accuracy", ".2%"),
     "log_loss": ("log loss", ".4f"),
     "auc": ("AUC", ".4f"),
     "recall": ("recall", ".2%"),
     "precision": ("precision", ".2%"),
-    "rmse": ("RMSE", ".4g"),
-    "mae": ("MAE", ".4g"),
+    "rmse": ("RMSE", None),
+    "mae": ("MAE", None),
     "r2": ("R²", ".4f"),
 }
 
 
-def headline(scores: Scores) -> str:
-    """Such as "accuracy 97.50%"."""
+def headline(scores: Scores, noun: str = "row", which: str = "") -> str:
+    """Such as "accuracy 97.50% on 40 rows"."""
+    text = f"{_main_figures(scores)} on {counted(scores['rows'], noun)} {which}".rstrip()
+    return f"{text}, weighted" if scores["weighted"] else text
+
+
+def _main_figures(scores: Scores) -> str:
     if "accuracy" in scores:
         return _figures(scores, "accuracy")
     # Outputs may each have a unit of their own, which R² is free of.
@@ -48,7 +53,10 @@ def details(scores: Scores) -> list[str]:
 
 
 def _figure(scores: Scores, key: str) -> str:
-    return "-" if scores[key] is None else format(scores[key], _FORMS[key][1])
+    if scores[key] is None:
+        return "-"
+    form = _FORMS[key][1]
+    return format(scores[key], form) if form else figure(scores[key])
 
 
 def _figures(scores: Scores, *keys: str) -> str:

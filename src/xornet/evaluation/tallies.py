@@ -25,10 +25,11 @@ class Tally:
     def __init__(self, model: Model) -> None:
         self._model, self._interface = model, model.interface
         self._width = math.prod(model.graph.sizes[-1])
-        self._rows, self._weight = 0, 0.0
+        self._rows, self._weight, self._is_weighted = 0, 0.0, False
 
     def add(self, x: Array, y: Array, weights: Array | None = None) -> None:
         """`y` holds values or label indices: −1 for an unknown label, and NaN for a don't-care."""
+        self._is_weighted |= weights is not None
         weights = np.ones(len(y)) if weights is None else weights.astype(np.float64)
         step = max(_OUTPUTS_AT_ONCE // self._width, 1)
         for start in range(0, len(y), step):
@@ -49,7 +50,7 @@ class Tally:
     def scores(self) -> Scores:
         if not self._rows:
             raise DataError("There is no row with a target to score.")
-        return {"rows": self._rows} | self._scores()
+        return {"rows": self._rows, "weighted": self._is_weighted} | self._scores()
 
     def _add(self, outputs: Array, answers: Array, y: Array, weights: Array) -> None:
         """`answers` and `y` have a column for each target."""

@@ -32,6 +32,8 @@ NO_NUMBER = (
 CLOCK, DAYS = "h:mm:ss", "days"
 TIME_UNITS = {CLOCK: 1, DAYS: 86400}
 """The units of columns of durations or times of day, and the seconds that their numbers count."""
+WEIGHT_NOTE = "the weight"
+"""Why the column of the rows' weights is unused."""
 Label = bool | int | float | str
 
 

@@ -10,6 +10,7 @@ MOST_LOGITS = 4_000_000
 """More rows than give this many logits add time and memory, and no accuracy."""
 _SCALE_PRIOR, _SHIFT_PRIOR = 4.0, 10.0
 """How firmly the scale is held at 1 and each shift at 0, so that a few rows change little."""
+_PRIOR_ROWS = 0.5
 _LEAST_SCALE = 0.05
 _MOST_STEPS = 30
 
@@ -28,8 +29,10 @@ def calibrate(logits: Array, classes: Array, weights: Array | None = None) -> Ca
     # NumPy is slow along short rows, so each class lies in one piece.
     logits = np.asfortranarray(logits, np.float32)
     logits = logits - logits.mean(axis=1, keepdims=True)
-    # Scaled about their means, the logits keep a rare class as rare as it was.
-    means = (weights @ logits / weights.sum()).astype(np.float32)
+    # The logits are scaled about those of the mean probabilities, so that a network which proves
+    # to know nothing is left with each class's rate.
+    rates = weights @ Softmax().forward(logits) + _PRIOR_ROWS
+    means = (np.log(rates) - np.log(rates).mean()).astype(np.float32)
     logits -= means
     counts = np.bincount(classes, weights, logits.shape[1])
 

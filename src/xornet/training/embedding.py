@@ -29,6 +29,7 @@ _SAMPLE_VALUES = 10_000_000
 _SAMPLE_ROWS = 30_000
 _FEW_CATEGORIES = 20
 _MOST_MATCHES, _MOST_MATCHES_A_COLUMN = 600, 200
+_ROWS_A_CODE = 50
 _CODE_BITS = 8
 """Random signs that tell apart the categories which have no feature of their own."""
 
@@ -67,26 +68,32 @@ class Embedding:
         scaling = _robust_scaling(x[sample], categories == 0)
         matches = _matches(x, categories)
         folds = random.integers(FOLDS, size=groups.max() + 1)[groups]
-        parts = [np.subtract(x, scaling.offset, dtype=np.float64)]
-        parts[0] *= scaling.factor
-        parts[0] = parts[0].clip(-1e30, 1e30, out=parts[0]).astype(np.float32)
+        added = {
+            source: targets.shape[1] + _CODE_BITS * _needs_signs(len(x), categories[source], codes)
+            for source, codes in matches.items()
+            if categories[source] > _FEW_CATEGORIES
+        }
+        inputs = np.empty((len(x), len(categories) + sum(added.values())), np.float32)
+        for start in range(0, len(x), _SAMPLE_ROWS):
+            rows = slice(start, start + _SAMPLE_ROWS)
+            scaled = (x[rows] - scaling.offset) * scaling.factor
+            inputs[rows, : len(categories)] = scaled.clip(-1e30, 1e30)
         tables: list[tuple[int, Array]] = []
-        guides = parts[0][sample].copy()
+        guides = inputs[sample, : len(categories)].copy()
         for source in np.flatnonzero(categories).tolist():
             codes, count = x[:, source].astype(int), int(categories[source])
             table, by_row = category_statistics(codes, count, targets, weights, folds)
             guides[:, source] = by_row[sample, by_row.std(axis=0).argmax()]
-            if count <= _FEW_CATEGORIES:
+            if source not in added:
                 continue
             spread = np.maximum(by_row.std(axis=0), 0.1 * targets.std() + 1e-30, dtype=np.float32)
             table, by_row = table / spread, by_row / spread
-            if len(matches[source]) < count and len(x) >= 50 * count:
+            if added[source] > targets.shape[1]:
                 signs = random.choice(np.array([-0.5, 0.5], np.float32), (1 + count, _CODE_BITS))
                 signs[0] = 0
                 table, by_row = np.hstack([table, signs]), np.hstack([by_row, signs[codes + 1]])
+            inputs[:, len(categories) + len(tables) :][:, : added[source]] = by_row
             tables += [(source, values) for values in table.T]
-            parts.append(by_row)
-        inputs = np.hstack(parts) if tables else parts[0]
         thresholds = find_thresholds(guides, targets[sample], random)
         gains = np.bincount(thresholds.sources, thresholds.gains, len(categories))
         importances = gains / gains.mean() if gains.any() else np.ones(len(gains))
@@ -146,6 +153,11 @@ def _matches(x: Array, categories: Array) -> dict[int, Array]:
         matches[source] = np.sort(np.argsort(-counts, kind="stable")[:most])
         room -= len(matches[source])
     return matches
+
+
+def _needs_signs(rows: int, categories: int, matched: Array) -> bool:
+    """Whether some categories have no feature of their own, yet enough rows to be learned apart."""
+    return len(matched) < categories and rows >= _ROWS_A_CODE * categories
 
 
 def _ramps(

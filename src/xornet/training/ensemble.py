@@ -32,6 +32,8 @@ class Team:
         self._threads, self._report = threads, report
         self._stop = threading.Event()
         self._shares: dict[int, float] = {}
+        self.finished = 0
+        """How many fits the runs so far have completed."""
 
     def watch(self, progress: Progress) -> None:
         self._shares[id(progress.history)] = progress.epochs_done / (progress.epochs or 1)
@@ -39,17 +41,19 @@ class Team:
             raise KeyboardInterrupt
 
     def run(self, fits: Sequence[Fit]) -> None:
+        self._shares = {}
         with ThreadPoolExecutor(self._threads) as pool:
             futures = [pool.submit(fit.run) for fit in fits]
             try:
                 while wait(futures, 0.1).not_done:
-                    self._report(sum(list(self._shares.values())))
+                    self._report(self.finished + sum(list(self._shares.values())))
             except KeyboardInterrupt:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
                 raise
         for future in futures:
             future.result()
+        self.finished += len(fits)
 
 
 def best_mixture(scores: Sequence[Array], loss: Callable[[Array], float], size: int) -> list[int]:

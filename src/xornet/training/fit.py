@@ -61,6 +61,8 @@ class Progress(NamedTuple):
     epochs_done: float
     epochs: int | None
     history: History
+    unit: str = "epoch"
+    """What the two counts are of. A job of many networks counts those."""
 
 
 Watcher = Callable[[Progress], None]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xornet.graph.layers import Array
+from xornet.kernels.jit.memory import allocate, copied
 from xornet.kernels.splits import Level, best_splits
 
 _TREES, _DEPTH, _RATE = 30, 4, 0.4
@@ -39,7 +40,8 @@ def find_thresholds(x: Array, targets: Array, random: np.random.Generator) -> Th
     splits = []
     for _ in range(_TREES):
         chosen = random.choice(inputs, width, replace=False)
-        sample, seen = (order[chosen], values[chosen]), residuals
+        sample = copied(order[chosen], np.int32), copied(values[chosen], np.float32)
+        seen = residuals
         if residuals.shape[1] > _MOST_OUTPUTS:
             seen = residuals @ random.normal(size=(residuals.shape[1], _MOST_OUTPUTS))
         leaves = np.zeros(rows, np.int64)
@@ -58,13 +60,12 @@ def find_thresholds(x: Array, targets: Array, random: np.random.Generator) -> Th
 
 
 def _split(order: Array, values: Array, leaves: Array, leaf_count: int, residuals: Array) -> Array:
-    centred = np.ascontiguousarray(residuals - _leaf_means(leaves, residuals), np.float64)
-    sizes, outputs = np.bincount(leaves, minlength=leaf_count).astype(float), centred.shape[1]
-    level = Level(
-        order, values, leaves, centred, sizes, len(order), len(leaves), outputs, leaf_count
-    )
-    best = np.zeros((leaf_count, 3))
-    best_splits(level, np.empty((leaf_count, outputs + 2)), best)()
+    centred = copied(residuals - _leaf_means(leaves, residuals), np.float64)
+    sizes = copied(np.bincount(leaves, minlength=leaf_count), np.float64)
+    counts = *order.shape, (outputs := centred.shape[1]), leaf_count
+    level = Level(order, values, copied(leaves, np.int64), centred, sizes, *counts)
+    best = allocate((leaf_count, 3), np.float64)
+    best_splits(level, allocate((leaf_count, outputs + 2), np.float64), best)()
     return best
 
 

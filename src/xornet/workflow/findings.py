@@ -4,6 +4,7 @@ import numpy as np
 
 from xornet.data.tables.inference import Found
 from xornet.data.tables.training import Table
+from xornet.graph.interface import CLOCK, Column
 from xornet.graph.layers import Array
 
 _SUSPICIOUS = 0.02
@@ -34,16 +35,28 @@ def describe(table: Table) -> list[str]:
 def _targets(table: Table) -> str:
     if len(table.targets) == 1:
         task = f"{len(table.labels):,} classes" if table.labels else "regression"
+        if unit := _unit(table.columns[table.targets[0]].column):
+            task += f", {unit}"
         return f"Target: {table.target_names[0]!r}, column {table.targets[0] + 1}: {task}."
     task = " or ".join(map(repr, table.labels)) + " in each" if table.labels else "regression"
     return f"Targets: {', '.join(map(repr, table.target_names))}: {task}."
 
 
+def _unit(column: Column) -> str:
+    """That of a column's values, which are also those of a target's predictions."""
+    if column.unit == "%":
+        return "in %, as a fraction"
+    return f"in {'seconds' if column.unit == CLOCK else column.unit}" if column.unit else ""
+
+
 def _name(at: int, found: Found) -> str:
     column, values = found
-    detail = column.note or column.date_order or len(column.categories)
+    details = [column.note or column.date_order or _unit(column)]
+    if column.categories:
+        details.append(f"{len(column.categories):,}")
     if column.kind == "number" and (missing := np.isnan(values).sum()):
-        detail = f"{missing:,} missing"
+        details.append(f"{missing:,} missing")
+    detail = ", ".join(filter(None, details))
     return (column.name or f"column {at + 1}") + (f" ({detail})" if detail else "")
 
 

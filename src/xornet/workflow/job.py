@@ -15,6 +15,7 @@ from xornet.evaluation.report import details, headline
 from xornet.evaluation.tallies import Scores
 from xornet.graph.interface import Interface
 from xornet.model import Model
+from xornet.text import counted
 from xornet.training.examples import Examples
 from xornet.training.fit import History
 from xornet.training.settings import Settings, check_whole
@@ -75,6 +76,16 @@ class Job:
     def verdict(self, model: Model) -> str:
         """How well the model does."""
         raise NotImplementedError
+
+    def account(self, seconds: float) -> str:
+        """The work that `run` did in this time."""
+        history = self.history
+        text = f"Trained {counted(len(history.loss), 'epoch')} in {seconds:.3g} s"
+        if history.restarts:
+            text += f", after {counted(history.restarts, 'restart')}"
+        if history.best_epoch is not None:
+            text += f"; kept epoch {history.best_epoch + 1}"
+        return f"{text}."
 
     def failure(self, model: Model) -> str | None:
         """Why the model is no use, if it is none."""
@@ -147,5 +158,5 @@ class ArrayJob(Job):
 
     def verdict(self, model: Model) -> str:
         scores = self.test_score(model)
-        first = f"Test {headline(scores)} on {scores['rows']:,} held-out rows"
+        first = f"Test {headline(scores, 'held-out row')}"
         return "\n".join([first, *details(scores)])

@@ -30,6 +30,8 @@ from xornet.training.settings import seeded
 from xornet.training.table_recipe import Choice
 from xornet.workflow.job import Options
 
+_MOST_JUDGED_ROWS = 20_000
+
 
 class Trial(NamedTuple):
     """A model that has not seen some rows, and those rows as its `run` takes them."""
@@ -65,8 +67,8 @@ class TableFit:
         self._groups: Array | None = None
         plan = table_recipe.plan(len(table.y), options.precision)
         self._plan = plan.with_layers(options.hidden_sizes(), options.activation)
-        self._epochs = options.over(plan.settings(plan.variants[0], len(table.y))).epochs or 0
         self._team = Team(self._threads, self._report)
+        self._trial_networks = 0
         self._choices: list[Choice] = []
         self._begun: list[tuple[_Stage, Objective, list[Member]]] = []
         self._judged = np.empty(0), np.empty(0)
@@ -82,7 +84,9 @@ class TableFit:
     def explore(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
         """Choose the model's networks. The trial is a mix of pilots that owes nothing to `held`."""
         plan, self._groups = self._plan, groups
-        most_judged = max(min(MOST_LOGITS // self._objective.outputs // plan.folds, 20_000), 1)
+        # Every candidate's scores are held at once, so the candidates share the room for them.
+        room = MOST_LOGITS // (self._objective.outputs * plan.folds * len(plan.candidates))
+        most_judged = int(np.clip(room, 1, _MOST_JUDGED_ROWS))
         folds = table_recipe.folds(
             self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS],
             self.table.y if self.table.task == "classification" else None,
@@ -116,10 +120,12 @@ class TableFit:
         """Two of the chosen networks, trained on `kept` alone."""
         # A trial draws from its own generator, so that the model is the same with or without it.
         begun, random, self._random = self._begun, self._random, self._random.spawn(1)[0]
+        choices = self._choices[:2]
+        self._trial_networks += len(choices)
         try:
             rows = self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS]
             stage = self._stage(rows, self._groups)
-            (members,) = self._train([(stage, self._objective, self._choices[:2])])
+            (members,) = self._train([(stage, self._objective, choices)])
         finally:
             self._begun, self._random = begun, random
         return Trial(self._model(stage, self._objective, members), stage.encoded(held))
@@ -147,8 +153,8 @@ class TableFit:
         return self._model(stage, objective, finished if self._pilot else (finished or begun)[:1])
 
     @property
-    def history(self) -> History:
-        return History(self._begun[0][2][0].fit.history.loss)
+    def networks_trained(self) -> int:
+        return self._team.finished
 
     @property
     def has_stepped(self) -> bool:
@@ -239,12 +245,10 @@ class TableFit:
 
     def _report(self, networks_done: float) -> None:
         if self._watcher:
-            plan = self._plan
-            probes = 2 if self._logarithms else 0
-            networks = (len(plan.candidates) + probes) * plan.folds
-            networks += len(self._choices) or plan.members
-            done = min(networks_done / networks, 1) * self._epochs
-            self._watcher(Progress(done, self._epochs, History()))
+            plan, probes = self._plan, 2 if self._logarithms else 0
+            count = (len(plan.candidates) + probes) * plan.folds + self._trial_networks
+            count += len(self._choices) or plan.members
+            self._watcher(Progress(min(networks_done, count), count, History(), "network"))
 
 
 def _objectives(table: Table) -> tuple[Objective, Values | None]:

@@ -12,7 +12,8 @@ from xornet.evaluation.report import details, headline
 from xornet.evaluation.tallies import Scores
 from xornet.graph.interface import Interface
 from xornet.model import Model
-from xornet.training.fit import History, Watcher
+from xornet.text import counted, figure
+from xornet.training.fit import Watcher
 from xornet.workflow.findings import describe, leaks
 from xornet.workflow.holding import LEAST_ROWS
 from xornet.workflow.job import Job, Options
@@ -45,7 +46,9 @@ class TableJob(Job):
     ) -> None:
         self.table, self.options, self._test = table, options, test
         if len(table.y) < LEAST_ROWS:
-            raise DataError(f"{table.source} has {len(table.y)} rows, too few to hold some out.")
+            raise DataError(
+                f"{table.source} has {counted(len(table.y), 'row')}, too few to hold some out."
+            )
         self._split = split(table)
         if (kept := len(self._split.kept)) < LEAST_ROWS // 2:
             raise DataError(
@@ -60,7 +63,9 @@ class TableJob(Job):
         lines = describe(table)
         if groups is not None and not (table.group or table.time):
             copies = len(rows) - groups.max() - 1
-            lines.append(f"{copies:,} rows repeat another. None is held out apart from its twin.")
+            lines.append(
+                f"Found {counted(copies, 'repeated row')}. None is held out apart from its twin."
+            )
         return [*lines, *leaks(table, kept, held), self._fit.describe()]
 
     def run(self) -> None:
@@ -95,16 +100,17 @@ class TableJob(Job):
     def verdict(self, model: Model) -> str:
         if not self._test:
             return "\n".join(self._report)
-        name, data, hints, weights = self._test
-        scores = score_table(model, data, hints, weights)
-        first = f"Test {headline(scores)} on {scores['rows']:,} rows of {name}"
-        if self.table.weights is not None:
-            first += ", which has no weights" if weights is None else ", weighted"
+        name, data, hints = self._test
+        scores = score_table(model, data, hints)
+        first = f"Test {headline(scores, which=f'of {name}')}"
+        if self.table.weights is not None and not scores["weighted"]:
+            first += ", which has no weights"
         return "\n".join([f"{first}. The model has not learned from them.", *details(scores)])
 
-    @property
-    def history(self) -> History:
-        return self._fit.history
+    def account(self, seconds: float) -> str:
+        return (
+            f"Trained {self._fit.networks_trained} networks, pilots included, in {seconds:.3g} s."
+        )
 
     @property
     def has_stepped(self) -> bool:
@@ -156,9 +162,7 @@ def _which(table: Table) -> str:
 
 
 def _summary(table: Table, rows: Split, scores: Scores) -> str:
-    text = f"{headline(scores)} on {scores['rows']:,} held-out rows {_which(table)}".rstrip()
-    if table.weights is not None:
-        text += ", weighted"
+    text = headline(scores, "held-out row", _which(table))
     if len(table.targets) > 1:
         return text
     y = table.y
@@ -170,4 +174,4 @@ def _summary(table: Table, rows: Split, scores: Scores) -> str:
         return f"{text}; as a baseline, the commonest class gives {accuracy:.2%}"
     errors = y[held] - np.average(y[kept], weights=weights[kept])
     rmse = np.average(errors**2, weights=weights[held]) ** 0.5
-    return f"{text}; as a baseline, the mean gives RMSE {rmse:.4g}"
+    return f"{text}; as a baseline, the mean gives RMSE {figure(rmse)}"

@@ -21,7 +21,7 @@ from xornet.data.tables.opening import is_in_memory, open_table
 from xornet.data.tables.sheet import Cells, Chunk, Sheet, as_text, without_padding
 from xornet.data.tables.times import Times, is_duration
 from xornet.errors import DataError, DataWarning
-from xornet.graph.interface import TIME_UNITS, Column, Interface
+from xornet.graph.interface import TIME_UNITS, WEIGHT_NOTE, Column, Interface
 from xornet.graph.layers import Array
 
 _Item = TypeVar("_Item")
@@ -33,11 +33,17 @@ class Rows(NamedTuple):
     """If asked for, a column a target: numbers or label indices; −1 if unknown, NaN if missing."""
 
 
-class Reading(NamedTuple):
-    """A table's chunks, each with the text of the columns that were asked for."""
+class Part(NamedTuple):
+    rows: Rows
+    kept: list[pa.Array]
+    """The text of the columns that were asked for."""
+    weights: Array | None
+    """If they were asked for, and this table has the column that the model was weighted by."""
 
+
+class Reading(NamedTuple):
     kept_names: list[str]
-    chunks: Iterator[tuple[Rows, list[pa.Array]]]
+    parts: Iterator[Part]
 
 
 def read_rows(
@@ -45,8 +51,8 @@ def read_rows(
 ) -> Iterator[Rows]:
     """A chunk at a time, so that the file may be larger than memory."""
     with open_rows(data, interface, inputs, hints, with_target) as reading:
-        for rows, _ in reading.chunks:
-            yield rows
+        for part in reading.parts:
+            yield part.rows
 
 
 @contextmanager
@@ -57,6 +63,7 @@ def open_rows(
     hints: Hints,
     with_target: bool = False,
     keep: Sequence[str] = (),
+    with_weights: bool = False,
 ) -> Iterator[Reading]:
     """When it closes, it gives a `DataWarning` for each kind of doubt about the rows."""
     columns, has_names = interface.columns, interface.has_header
@@ -86,9 +93,12 @@ def open_rows(
         _prepare(sheet, dict(zip(places, used, strict=True)), kept)
         reader = _Reader(used, interface, hints.dates, doubts)
 
-        def read(chunk: Chunk) -> tuple[Rows, list[pa.Array]]:
+        weight = _weight_place(layout, columns, has_names) if with_weights else None
+
+        def read(chunk: Chunk) -> Part:
             rows = reader.read([sheet.cells(chunk, place) for place in places])
-            return rows, [as_text(chunk.columns[place]) for place in kept]
+            weights = None if weight is None else reader.weights(sheet.cells(chunk, weight), rows)
+            return Part(rows, [as_text(chunk.columns[place]) for place in kept], weights)
 
         yield Reading([sheet.names[place] for place in kept], _read_ahead(map(read, chunks), pool))
     for remark in (*sheet.remarks, *doubts.remarks()):
@@ -139,6 +149,16 @@ def _places(
         f"{sheet.source} has {width} columns, and no names to match them by. "
         f"The model takes {len(columns)} in their training order, or {len(columns) - 1} without the target."
     )
+
+
+def _weight_place(sheet: Sheet, columns: Sequence[Column], has_names: bool) -> int | None:
+    at = next((at for at, column in enumerate(columns) if column.note == WEIGHT_NOTE), None)
+    if at is None:
+        return None
+    if sheet.header and has_names:
+        is_there = name_key(columns[at].name) in map(name_key, sheet.header)
+        return _by_name(sheet, columns, at) if is_there else None
+    return at if sheet.width - sheet.index_width == len(columns) else None
 
 
 def _by_name(sheet: Sheet, columns: Sequence[Column], at: int) -> int:
@@ -216,6 +236,16 @@ class _Reader:
                 )
             inputs.append((column, values[at]))
         return Rows(encode(inputs), np.column_stack(targets) if targets else None)
+
+    def weights(self, cells: Cells, rows: Rows) -> Array:
+        """A row that lacks a target needs none."""
+        assert rows.y is not None
+        has_commas = any(column.decimal_mark == "," for column in self._columns)
+        column = Column(WEIGHT_NOTE, "number", decimal_mark="," if has_commas else ".")
+        (weights,) = self._numbers([(column, cells)])
+        if (is_bad := ~(weights >= 0) & ~np.isnan(rows.y).any(axis=1)).any():
+            raise cells.error(is_bad.argmax(), "is negative or missing, which a weight cannot be")
+        return np.nan_to_num(weights)
 
     def _numbers(self, pairs: list[tuple[Column, Cells]]) -> list[Array]:
         for column, cells in pairs:

@@ -10,12 +10,18 @@ from xornet.graph.layers import Array
 ORDERS = ("dmy", "mdy", "m.d.y")
 """Dates with dots have the day first nearly everywhere, so only the last order changes them."""
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_ZONES = {
+    "z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2,
+    "eest": 3, "jst": 9, "aest": 10, "aedt": 11, "edt": -4, "est": -5, "cdt": -5, "cst": -6,
+    "mdt": -6, "mst": -7, "pdt": -7, "pst": -8,
+}  # fmt: skip
+"""Hours ahead of UTC. Where a name has several meanings, as CST has, this is the usual one."""
 _PATTERN = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<gap>[-/., ]+)(?P<b>\d{1,2}|[a-z]{3,9})"
     r"(?:st|nd|rd|th)?[-/., ]+(?P<c>\d{1,4})"
     r"(?:[t, ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?P<zone>z|utc|gmt|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?)?)?$"
+    rf" ?(?P<zone>{'|'.join(_ZONES)}|[-+](?:[01]\d|2[0-3])(?::?[0-5]\d)?)?)?$"
 )
 
 
@@ -118,7 +124,7 @@ class Dates:
 
 def _minutes_ahead(zone: str) -> float:
     if not zone.startswith(("+", "-")):
-        return 0.0 if zone else np.nan
+        return 60 * _ZONES.get(zone, np.nan)
     minutes = 60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0)
     return -minutes if zone[0] == "-" else minutes
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from xornet.data.tables.names import split_names
 from xornet.data.tables.sheet import Row, Sheet, check_width, is_blank
 from xornet.errors import DataError, SettingError
 from xornet.graph.interface import MISSING
@@ -46,6 +47,12 @@ def find_column(sheet: Sheet, wanted: str | int) -> int:
             f"{sheet.source} has no header, "
             f"so give a column as a number from 1 to {len(names)}, not {text!r}."
         )
+    for name in names:
+        if "," in name and text in split_names(name):
+            raise SettingError(
+                f"{sheet.source} has no column {text!r}. In a list of columns, "
+                f"a name with a comma needs double quotes: '\"{name}\"'."
+            )
     near = difflib.get_close_matches(text, names, 1)
     hint = f"Did you mean {near[0]!r}?" if near else f"It has {listed_columns(names)}."
     raise SettingError(f"{sheet.source} has no column {text!r}. {hint}")

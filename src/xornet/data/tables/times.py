@@ -21,6 +21,12 @@ _FORMS = (
     r"^(?P<sign>-)?p(?:(?P<days>-?\d+)d)?t(?:(?P<hours>\d+)h)?(?:(?P<minutes>\d+)m)?"
     r"(?:(?P<seconds>\d+(?:\.\d+)?)s)?$",
 )
+_SPELLED = (
+    r"^(?:(?P<days>\d+) ?d(?:ays?)?,? ?)?(?:(?P<hours>\d+) ?h(?:(?:ou)?rs?)?,? ?)?"
+    r"(?:(?P<minutes>\d+) ?m(?:in(?:ute)?s?)?,? ?)?"
+    r"(?:(?P<seconds>\d+(?:\.\d+)?) ?s(?:ec(?:ond)?s?)?)?$"
+)
+_TWO_PARTS = r"\d ?[a-z]+,? ?\d"
 _PLAIN_DAYS = r"^(?P<days>-?\d+(?:\.\d+)?)$"
 
 
@@ -40,9 +46,15 @@ class Times:
             return
         texts, indices = cells.distinct()
         seconds, is_bad = np.full(len(texts), np.nan), ~lacks_value(texts)
-        for form in (*_FORMS, _PLAIN_DAYS) if unit == DAYS else _FORMS:
+        texts = pc.utf8_lower(texts)
+        forms = [*_FORMS, _PLAIN_DAYS] if unit == DAYS else [*_FORMS]
+        # "45m" may be metres, unless the column also has the likes of "1h 5m".
+        spelled = texts.filter(pc.match_substring_regex(texts, _SPELLED))
+        if unit or pc.any(pc.match_substring_regex(spelled, _TWO_PARTS)).as_py():
+            forms.append(_SPELLED)
+        for form in forms:
             if is_bad.any():
-                seconds[is_bad] = _seconds(pc.utf8_lower(texts.filter(is_bad)), form)
+                seconds[is_bad] = _seconds(texts.filter(is_bad), form)
                 is_bad &= np.isnan(seconds)
         self.seconds, self._is_bad = seconds[indices], is_bad[indices]
 

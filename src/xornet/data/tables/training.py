@@ -29,11 +29,10 @@ from xornet.data.tables.sheet import Cells, Chunk, Sheet, without_padding
 from xornet.data.tables.target import read_targets
 from xornet.data.tables.typed import from_memory
 from xornet.errors import DataError, SettingError
-from xornet.graph.interface import Column, Label
+from xornet.graph.interface import WEIGHT_NOTE, Column, Label
 from xornet.graph.layers import Array
+from xornet.text import counted
 
-WEIGHT_NOTE = "the weight"
-"""Why the column of weights is unused."""
 _BITS = {"0": 0, "1": 1, "-": -1, "x": -1, "": -1}
 
 
@@ -131,7 +130,11 @@ def read_table(
             f"Give the target: the column to predict. {sheet.source} has {listed_columns(sheet.names)}."
         )
     places = find_places(sheet, target, ignore, roles)
-    return _table(sheet, chunk, places, task, hints.dates, remarks)
+    table = _table(sheet, chunk, places, task, hints.dates, remarks)
+    # Arrow would keep the memory of the file's texts, which the training that follows cannot use.
+    del chunk, trimmed
+    pa.default_memory_pool().release_unused()
+    return table
 
 
 def make_table(
@@ -235,7 +238,7 @@ def _table(
     if places.weight is not None:
         weights = read_weights(survey, names[places.weight], cells[places.weight]).values
         if (is_zero := weights == 0).any():
-            remarks.append(f"Left out {is_zero.sum():,} rows of weight 0.")
+            remarks.append(f"Left out {counted(is_zero.sum(), 'row')} of weight 0.")
             chunk, weights = chunk.where(~is_zero), weights[~is_zero]
             survey, cells = _surveyed(sheet, chunk, dates)
     found = _read_inputs(survey, sheet, cells, places)
@@ -251,8 +254,8 @@ def _table(
         lacking = cells[places.targets[is_missing[:, first].argmax()]]
         spelling = str(lacking.values[first].as_py() or "").strip()
         remarks.append(
-            f"Left out {(~has_target).sum():,} rows "
-            f"{'that lack a target' if len(goals) > 1 else 'with no target'}, "
+            f"Left out {counted((~has_target).sum(), 'row')} "
+            f"{'with a target missing' if len(goals) > 1 else 'with no target'}, "
             f"the first on line {chunk.lines[first]}"
             + (f", where {spelling!r} counts as missing." if spelling else ".")
         )
