@@ -308,6 +308,22 @@ def test_letters_are_a_duration_only_where_some_cell_has_two_parts():
     assert (column.unit, values.tolist()) == ("m", [45, 5, 2])
 
 
+@pytest.mark.parametrize(
+    ("cells", "count"),
+    [
+        (["hid", "hId", "hod", "hOd", "hud"] * 4, 5),
+        (["iPhone", "iPad"] * 9 + ["iphone", "ipad"], 2),
+        (["iPhone", "iPad", "IPHONE", "Ipad"] * 5, 2),
+        (["McKay", "mckay", "DeWitt", "dewitt"] * 5, 2),
+    ],
+)
+def test_letter_case_parts_categories_only_where_it_is_meant(cells, count):
+    column, values = found(pd.DataFrame({"x": cells}))
+    assert len(column.categories) == count
+    (rows,) = echo(column).read(pd.DataFrame({"x": cells}))
+    np.testing.assert_array_equal(rows.x[:, 0], values)
+
+
 def test_a_model_of_format_1_reads_as_it_learned():
     assert echo(Column("x", "number")).predict({"x": SPANS.as_unit("ms")[:1]}) == [-7_200_000]
     assert echo(Column("x", "date")).predict({"x": ZONED[:1]}) == days(ZONED[:1])
