@@ -85,6 +85,19 @@ def table(precision="float"):
     return model, [*rows[:12], [1.7e9, "", "unseen", "2000-02-29"]]
 
 
+def skewed_table():
+    """Two targets learned as logarithms, from many categories, with rows past the training range."""
+    random = np.random.default_rng(0)
+    x, stores = random.uniform(0, 4, 600), random.integers(30, size=600)
+    frame = pd.DataFrame({"x": x, "store": [f"s{at}" for at in stores]})
+    frame = frame.assign(a=np.exp(2 * x + stores / 10), b=np.exp(6 - x - stores / 8))
+    model = xornet.train(frame, ["a", "b"], epochs=20, verbose=False)
+    layers = [node.layer for node in model.graph.nodes]
+    assert {Embed, Add} <= set(map(type, layers))
+    assert "exp" in [layer.name for layer in layers if isinstance(layer, Activation)]
+    return model, [[1.5, "s3"], [0.2, "s29"], [4.6, "s0"], [-1, "new"], [None, "s7"]]
+
+
 def regression():
     x, _ = blobs()
     return xornet.MLPRegressor(hidden_layer_sizes=(37,), solver="lbfgs", tol=1, random_state=0).fit(
@@ -204,6 +217,7 @@ CASES = {
     for case in (
         gate,
         table,
+        skewed_table,
         regression,
         multi_label,
         pixels,

@@ -66,8 +66,18 @@ def test_a_version_2_file_gives_its_answers():
     np.testing.assert_allclose(xornet.load(path).run(expected["x"]), expected["outputs"], 0, 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
+def test_a_version_2_table_file_still_reads_raw_rows():
+    path = FIXTURE.with_stem("version2-table")
+    expected = json.loads(path.with_suffix(".json").read_text())
+    np.testing.assert_allclose(
+        xornet.load(path).predict(expected["rows"]), expected["values"], rtol=1e-4
+    )
+
+
 @pytest.mark.parametrize(
-    "name", ["version1-dense", "version1-convolutional", "version1-table", "version2"]
+    "name",
+    ["version1-dense", "version1-convolutional", "version1-table", "version2", "version2-table"],
 )
 def test_a_model_is_saved_in_the_oldest_version_that_holds_it(name, tmp_path):
     xornet.load(FIXTURE.with_stem(name)).save(tmp_path / "m")
