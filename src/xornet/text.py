@@ -10,7 +10,7 @@ def counted(count: int, noun: str) -> str:
 
 def figure(value: float) -> str:
     """Four significant digits, or all the whole ones of an amount such as a price."""
-    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e12 else f"{value:,.4g}"
 
 
 def aligned(lines: Sequence[Sequence[str]], right: Container[int] = ()) -> str:

@@ -71,6 +71,11 @@ class Objective:
         return self.correction(scores, rows)
 
     @property
+    def evenness(self) -> float:
+        """The rarest class's share of the rows, over an even share."""
+        return 1.0
+
+    @property
     def has_rare_class(self) -> bool:
         return False
 
@@ -100,6 +105,10 @@ class Classes(Objective):
         shares = self._shares(rows)
         codes = np.diag((shares * (1 - shares)) ** -0.25)
         return codes[self.y[rows], 1:] if self.outputs == 2 else codes[self.y[rows]]
+
+    @cached_property
+    def evenness(self) -> float:
+        return float(self._shares(np.arange(len(self.y))).min() * self.outputs)
 
     @property
     def has_rare_class(self) -> bool:
@@ -141,6 +150,10 @@ class YesOrNo(Objective):
     @cached_property
     def _choices(self) -> list[Classes]:
         return [Classes(column.astype(np.int32), 2, self.weights) for column in self.y.T]
+
+    @property
+    def evenness(self) -> float:
+        return min(choice.evenness for choice in self._choices)
 
     @property
     def has_rare_class(self) -> bool:

@@ -48,11 +48,15 @@ class Variant(NamedTuple):
 _FLOAT_VARIANTS = (
     Variant((64, 64), 30, 0.005, 0.25, 0.35, 4, l2=0.4, label_smoothing=0.02),
     Variant((96, 64), 50, 0.006, 0.2, 0.35, 1, l2=0.05, label_smoothing=0.1),
-    Variant((64, 64, 64), 45, 0.008, 0.15, 0.2, 8, l2=0.3, input_dropout=0.1),
-    Variant((64, 64), 25, 0.008, 0.05, 0.2, 4, 4, 0.15, 0.1, 0.15, label_smoothing=0.02),
     Variant((128, 128, 128), 60, 0.004, 0, 0.1, 1, l2=0.1, dropout=0.15, label_smoothing=0.05),
-)
-_SMALL = Variant((16,), 30, 0.02, 0, 0.1, 1, l2=0.3)
+    Variant(
+        (48, 48, 48), 45, 0.015, 0.1, 0.35, 5, l2=1, dropout=0.2, input_dropout=0.2,
+        label_smoothing=0.05,
+    ),
+    Variant((64, 64), 18, 0.015, 0.2, 0.5, 5, l2=1, l1=0.06, dropout=0.2, input_dropout=0.2),
+    Variant((32,), 8, 0.02, 0.08, 0.15, 4, l2=2, l1=0.05, dropout=0.1, activation="elu"),
+    Variant((16,), 30, 0.02, 0, 0.1, 1, l2=0.3),
+)  # fmt: skip
 _BINARY_VARIANTS = tuple(
     Variant((256, 256), 40, 0.006, 0.3, 0.2, 0, dropout=dropout, label_smoothing=0.1)
     for dropout in (0.0, 0.2, 0.5)
@@ -68,17 +72,10 @@ class Plan(NamedTuple):
     """What is tried on one table."""
 
     variants: tuple[Variant, ...]
-    """Those that may be mixed."""
-    small: Variant | None
-    """Taken alone if it does as well as the mix."""
     members: int
     """At most."""
     folds: int
     precision: str
-
-    @property
-    def candidates(self) -> tuple[Variant, ...]:
-        return (*self.variants, self.small) if self.small else self.variants
 
     def with_layers(self, hidden: tuple[int, ...] | None, activation: str | None) -> "Plan":
         """Given the hidden layers, the model is just that one network."""
@@ -87,10 +84,8 @@ class Plan(NamedTuple):
             variant = variant._replace(activation=activation or variant.activation)
             return variant if hidden is None else variant._replace(hidden=hidden)
 
-        plan = self._replace(variants=tuple(map(changed, self.variants)))
-        if hidden is None:
-            return plan._replace(small=self.small and changed(self.small))
-        return plan._replace(small=None, members=1)
+        members = self.members if hidden is None else 1
+        return self._replace(variants=tuple(map(changed, self.variants)), members=members)
 
     def settings(self, variant: Variant, rows: int) -> Settings:
         """Those that a user may change."""
@@ -101,7 +96,9 @@ class Plan(NamedTuple):
         epochs = int(np.clip(variant.epochs * visits / rows, 4, 200))
         return Settings(epochs, batch_size, learning_rate=variant.learning_rate)
 
-    def completed(self, settings: Settings, variant: Variant, rows: int) -> Settings:
+    def completed(
+        self, settings: Settings, variant: Variant, objective: Objective, rows: int
+    ) -> Settings:
         epochs, rate = settings.epochs or 1, settings.learning_rate or 1
         schedule = partial(_trapezoid, epochs)
         steps = sum(map(schedule, range(epochs))) * math.ceil(rows / (settings.batch_size or 1))
@@ -114,7 +111,8 @@ class Plan(NamedTuple):
             l1=variant.l1 / rows,
             dropout=variant.dropout,
             input_dropout=variant.input_dropout,
-            label_smoothing=variant.label_smoothing,
+            # Smoothing gives every row a little of each class, which would drown a rare one.
+            label_smoothing=variant.label_smoothing * objective.evenness**2,
         )
 
     def start(
@@ -145,14 +143,15 @@ class Plan(NamedTuple):
         corrections = [objective.correction(each, rows) for each in scores]
         corrected = [each.apply(own) for each, own in zip(corrections, scores, strict=True)]
         loss = partial(objective.loss, rows=rows)
-        chosen = best_mixture(corrected[: len(self.variants)], loss, self.members)
+        chosen = best_mixture(corrected, loss, self.members)
         affordable = sum(total <= _WEIGHTS for total in accumulate(sizes[at] for at in chosen))
         chosen = chosen[: max(affordable, _LEAST_MEMBERS)]
         mixed = np.mean([corrected[at] for at in chosen], axis=0)
-        if self.small and loss(corrected[-1]) <= loss(mixed) + _NO_DIFFERENCE:
-            chosen, mixed = [-1], corrected[-1]
+        smallest = int(np.argmin(sizes))
+        if self.members > 1 and loss(corrected[smallest]) <= loss(mixed) + _NO_DIFFERENCE:
+            chosen, mixed = [smallest], corrected[smallest]
         last = objective.last_correction(mixed, rows)
-        choices = [Choice(self.candidates[at], corrections[at].then(last)) for at in chosen]
+        choices = [Choice(self.variants[at], corrections[at].then(last)) for at in chosen]
         return choices, last.apply(mixed)
 
 
@@ -164,9 +163,9 @@ def _trapezoid(epochs: int, epoch: int) -> float:
 
 def plan(rows: int, precision: str) -> Plan:
     if precision != "float":
-        return Plan(_BINARY_VARIANTS, None, 1, 1, precision)
+        return Plan(_BINARY_VARIANTS, 1, 1, precision)
     folds = 3 if rows < 1500 else 2 if rows < 4000 else 1
-    return Plan(_FLOAT_VARIANTS, _SMALL, _MOST_MEMBERS, folds, precision)
+    return Plan(_FLOAT_VARIANTS, _MOST_MEMBERS, folds, precision)
 
 
 def folds(

@@ -85,7 +85,7 @@ class TableFit:
         """Choose the model's networks. The trial is a mix of pilots that owes nothing to `held`."""
         plan, self._groups = self._plan, groups
         # Every candidate's scores are held at once, so the candidates share the room for them.
-        room = MOST_LOGITS // (self._objective.outputs * plan.folds * len(plan.candidates))
+        room = MOST_LOGITS // (self._objective.outputs * plan.folds * len(plan.variants))
         most_judged = int(np.clip(room, 1, _MOST_JUDGED_ROWS))
         folds = table_recipe.folds(
             self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS],
@@ -97,13 +97,13 @@ class TableFit:
         judged = [rows[:most_judged] for _, rows in folds]
         if self._logarithms:
             self._choose_scale(stages, judged, self._logarithms)
-        choices = [Choice(variant) for variant in plan.candidates]
+        choices = [Choice(variant) for variant in plan.variants]
         pilots = self._train([(stage, self._objective, choices) for stage in stages])
         scores = np.concatenate(list(map(self._scores, stages, pilots, judged)), axis=1)
         rows = np.concatenate(judged)
         sizes = [sum(each.fit.state.architecture.weight_counts) for each in pilots[0]]
         members = [
-            pilots[0][plan.candidates.index(variant)]._replace(correction=correction)
+            pilots[0][plan.variants.index(variant)]._replace(correction=correction)
             for variant, correction in plan.choose(self._objective, scores, rows, sizes)[0]
         ]
         self._pilot = self._model(stages[0], self._objective, members)
@@ -208,7 +208,10 @@ class TableFit:
         examples = Examples(stage.inputs, y, objective.outputs, order, weights, ramps=ramps)
         state = self._plan.start(variant, len(ramps), objective, rows, self._random)
         settings = self._plan.completed(
-            self.options.over(self._plan.settings(variant, len(rows))), variant, len(rows)
+            self.options.over(self._plan.settings(variant, len(rows))),
+            variant,
+            objective,
+            len(rows),
         )
         settings = dataclasses.replace(settings, threads=threads)
         fit = Fit(state, examples, settings, self._random, None, self._team.watch)
@@ -246,7 +249,7 @@ class TableFit:
     def _report(self, networks_done: float) -> None:
         if self._watcher:
             plan, probes = self._plan, 2 if self._logarithms else 0
-            count = (len(plan.candidates) + probes) * plan.folds + self._trial_networks
+            count = (len(plan.variants) + probes) * plan.folds + self._trial_networks
             count += len(self._choices) or plan.members
             self._watcher(Progress(min(networks_done, count), count, History(), "network"))
 
