@@ -30,7 +30,7 @@ _SAMPLE_ROWS = 30_000
 _FEW_CATEGORIES = 20
 _MOST_MATCHES, _MOST_MATCHES_A_COLUMN = 600, 200
 _ROWS_A_CODE = 50
-_CODE_BITS = 8
+_CODE_BITS, _CODE_BITS_IN_ALL = 8, 24
 """Random signs that tell apart the categories which have no feature of their own."""
 
 
@@ -68,10 +68,10 @@ class Embedding:
         scaling = _robust_scaling(x[sample], categories == 0)
         matches = _matches(x, categories)
         folds = random.integers(FOLDS, size=groups.max() + 1)[groups]
+        bits = _code_bits(len(x), categories, matches)
         added = {
-            source: targets.shape[1] + _CODE_BITS * _needs_signs(len(x), categories[source], codes)
-            for source, codes in matches.items()
-            if categories[source] > _FEW_CATEGORIES
+            source: targets.shape[1] + bits.get(source, 0)
+            for source in np.flatnonzero(categories > _FEW_CATEGORIES).tolist()
         }
         inputs = np.empty((len(x), len(categories) + sum(added.values())), np.float32)
         for start in range(0, len(x), _SAMPLE_ROWS):
@@ -88,8 +88,8 @@ class Embedding:
                 continue
             spread = np.maximum(by_row.std(axis=0), 0.1 * targets.std() + 1e-30, dtype=np.float32)
             table, by_row = table / spread, by_row / spread
-            if added[source] > targets.shape[1]:
-                signs = random.choice(np.array([-0.5, 0.5], np.float32), (1 + count, _CODE_BITS))
+            if width := bits.get(source):
+                signs = random.choice(np.array([-0.5, 0.5], np.float32), (1 + count, width))
                 signs[0] = 0
                 table, by_row = np.hstack([table, signs]), np.hstack([by_row, signs[codes + 1]])
             inputs[:, len(categories) + len(tables) :][:, : added[source]] = by_row
@@ -155,9 +155,14 @@ def _matches(x: Array, categories: Array) -> dict[int, Array]:
     return matches
 
 
-def _needs_signs(rows: int, categories: int, matched: Array) -> bool:
-    """Whether some categories have no feature of their own, yet enough rows to be learned apart."""
-    return len(matched) < categories and rows >= _ROWS_A_CODE * categories
+def _code_bits(rows: int, categories: Array, matches: dict[int, Array]) -> dict[int, int]:
+    """For the inputs whose categories lack features of their own, yet have the rows to be learned."""
+    sources = [
+        source
+        for source, codes in matches.items()
+        if len(codes) < categories[source] <= rows / _ROWS_A_CODE
+    ]
+    return {source: min(_CODE_BITS, _CODE_BITS_IN_ALL // len(sources)) for source in sources}
 
 
 def _ramps(

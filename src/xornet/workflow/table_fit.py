@@ -84,8 +84,8 @@ class TableFit:
     def explore(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
         """Choose the model's networks. The trial is a mix of pilots that owes nothing to `held`."""
         plan, self._groups = self._plan, groups
-        # Every candidate's scores are held at once, so the candidates share the room for them.
-        room = MOST_LOGITS // (self._objective.outputs * plan.folds * len(plan.variants))
+        # Every variant's scores on each fold and on `held` are kept at once, so they share the room.
+        room = MOST_LOGITS // (self._objective.outputs * (plan.folds + 1) * len(plan.variants))
         most_judged = int(np.clip(room, 1, _MOST_JUDGED_ROWS))
         folds = table_recipe.folds(
             self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS],
@@ -114,6 +114,7 @@ class TableFit:
         scores = np.concatenate([scores, self._scores(stages[0], pilots[0], extra)], axis=1)
         self._choices, mixed = plan.choose(self._objective, scores, rows, sizes)
         self._judged = mixed, rows
+        self._begun = []
         return Trial(self._pilot, stages[0].encoded(held))
 
     def trial(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
@@ -143,6 +144,8 @@ class TableFit:
 
     def model(self) -> Model:
         """After Ctrl-C: the model's finished networks, or else the pilots, finished or not."""
+        if self._pilot and not self._begun:
+            return self._pilot
         stage, objective, members = self._begun[0]
         finished = [
             each for each in members if len(each.fit.history.loss) == each.fit.settings.epochs
