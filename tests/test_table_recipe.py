@@ -16,6 +16,7 @@ from xornet.training.architecture import Architecture
 from xornet.training.category_statistics import FOLDS, category_statistics
 from xornet.training.examples import Examples
 from xornet.training.fit import Fit
+from xornet.training.outliers import without_slips
 from xornet.training.ramps import Ramps
 from xornet.training.settings import Settings
 from xornet.training.state import State
@@ -224,3 +225,105 @@ def test_folds_keep_groups_whole_and_share_out_a_rare_class():
     for rest, fifth in table_recipe.folds(rows, classes, groups, 5):
         assert (len(rest), classes[fifth].sum()) == (480, 3)
         assert not set(groups[rest]) & set(groups[fifth])
+
+
+@pytest.mark.parametrize("slip", [1e4, 1e6, 1e9])
+def test_one_far_target_does_not_scale_a_skewed_model(slip):
+    frame, random = numbers(2000, 2)
+    truth = np.exp(4 + frame["x0"] + 0.3 * frame["x1"])
+    frame["y"] = truth * random.lognormal(0, 0.1, len(frame))
+    frame.loc[7, "y"] = slip
+    assert np.median(train(frame[:1000]).predict(frame[:1000]) / truth[:1000]) == pytest.approx(
+        1, abs=0.05
+    )
+
+
+@pytest.mark.parametrize("row", [11, 13, 14])
+def test_a_slip_in_the_target_is_named_and_does_no_harm(row, caplog):
+    frame, random = numbers(1000, 2)
+    frame["y"] = 50 + 10 * frame["x0"] + random.normal(0, 10, len(frame))
+    frame.loc[row, "y"] = 99999
+    model = xornet.train(frame, "y")
+    assert "99,999 of 'y'" in caplog.text
+    assert "leak" not in caplog.text
+    assert np.sqrt(np.mean((model.predict(frame) - 50 - 10 * frame["x0"]) ** 2)) < 2.5
+
+
+def test_a_few_large_claims_among_zeros_are_no_slips():
+    y = np.zeros((1000, 2))
+    y[:3, 0], y[:8, 1] = 5000, np.geomspace(1000, 20_000, 8)
+    np.testing.assert_array_equal(without_slips(y), y)
+
+
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
+def test_a_skewed_target_goes_on_in_a_straight_line_too():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.uniform(1, 100, 1000), "u": random.lognormal(0, 0.8, 1000)})
+    model = train(frame.assign(y=frame["x"] * frame["u"] * random.lognormal(0, 0.1, 1000)))
+    rows = pd.DataFrame({"x": [200, 400, 200, 400], "u": [0.5, 0.5, 3, 3]})
+    np.testing.assert_allclose(model.predict(rows), rows["x"] * rows["u"], rtol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
+@pytest.mark.parametrize("spread", [0.3, 1])
+def test_each_series_grows_at_its_own_pace(spread):
+    random = np.random.default_rng(0)
+    bases, stores, t = (
+        random.lognormal(4, spread, 10),
+        random.integers(10, size=3000),
+        random.random(3000),
+    )
+    frame = pd.DataFrame({"t": t, "store": [f"s{at}" for at in stores]})
+    model = train(frame.assign(y=bases[stores] * (1 + 2 * t) * random.lognormal(0, 0.05, 3000)))
+    answers = model.predict({"t": [2] * 10, "store": [f"s{at}" for at in range(10)]})
+    np.testing.assert_allclose(answers, 5 * bases, rtol=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
+def test_the_straight_line_ends_and_a_logarithm_has_none():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.random(500), "size": random.lognormal(0, 2.5, 500)})
+    model = train(frame.assign(y=5 * frame["x"] + np.log(frame["size"])))
+    largest = frame["size"].max()
+    answers = model.predict({"x": [-999, -9999, 0, 0], "size": [1, 1, largest, 5 * largest]})
+    assert answers[0] == answers[1] > -25
+    assert answers[3] == pytest.approx(answers[2], abs=1.7)
+
+
+@pytest.mark.filterwarnings("ignore::xornet.DataWarning")
+@pytest.mark.parametrize("days", [550, 730])
+def test_two_years_or_less_show_a_season(days):
+    truth = 100 + 20 * np.sin(np.arange(days + 365) * 2 * np.pi / 365.25)
+    frame = pd.DataFrame({"day": pd.date_range("2021-01-01", periods=len(truth))})
+    frame["y"] = truth + np.random.default_rng(0).normal(0, 2, len(truth))
+    assert np.sqrt(np.mean((train(frame[:days]).predict(frame[days:]) - truth[days:]) ** 2)) < 5
+
+
+def test_rows_of_negligible_weight_count_for_nothing():
+    frame, _ = numbers(2000, 2)
+    truth, counts = np.sin(3 * frame["x0"]), np.arange(2000) < 1000
+    frame = frame.assign(
+        y=np.where(counts, truth, 1000 * frame["x1"]), w=np.where(counts, 1, 1e-12)
+    )
+    assert np.std(train(frame, weight="w").predict(frame[:1000]) - truth[:1000]) < 0.1
+
+
+def test_small_categories_are_told_apart_from_the_numbers_effects():
+    frame, random = numbers(13_000, 1)
+    effects, codes = random.normal(size=3000), random.integers(3000, size=len(frame))
+    frame = frame.assign(item=[f"i{at}" for at in codes], y=effects[codes] + 3 * frame["x0"])
+    is_seen = np.isin(codes[10_000:], codes[:10_000])
+    fresh = frame[10_000:][is_seen]
+    assert np.std(train(frame[:10_000]).predict(fresh) - fresh["y"]) < 0.3
+
+
+def test_an_amount_is_never_predicted_below_zero():
+    frame, random = numbers(1500, 3)
+    frame["y"] = np.maximum(10 * frame["x0"] + random.normal(0, 3, len(frame)), 0)
+    assert train(frame).predict(frame).min() == 0
+
+
+def test_targets_too_small_for_float32_are_refused():
+    frame, _ = numbers(50, 1)
+    with pytest.raises(xornet.DataError, match="smaller unit"):
+        train(frame.assign(y=1e-50 * frame["x0"]))

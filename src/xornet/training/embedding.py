@@ -80,9 +80,11 @@ class Embedding:
             inputs[rows, : len(categories)] = scaled.clip(-1e30, 1e30)
         tables: list[tuple[int, Array]] = []
         guides = inputs[sample, : len(categories)].copy()
+        rest = _unexplained(targets, weights, inputs, categories == 0, sample) if added else targets
         for source in np.flatnonzero(categories).tolist():
             codes, count = x[:, source].astype(int), int(categories[source])
-            table, by_row = category_statistics(codes, count, targets, weights, folds)
+            seen = rest if source in added else targets
+            table, by_row = category_statistics(codes, count, seen, weights, folds)
             guides[:, source] = by_row[sample, by_row.std(axis=0).argmax()]
             if source not in added:
                 continue
@@ -142,6 +144,20 @@ def _robust_scaling(x: Array, is_number: Array) -> Scaling:
     low, median, high = np.percentile(x, [25, 50, 75], axis=0)
     spread = np.where(high > low, high - low, np.minimum(np.ptp(x, axis=0) / 2, 4 * x.std(axis=0)))
     return Scaling(median * is_number, 1 / np.where(is_number & (spread > 1e-300), spread, 1))
+
+
+def _unexplained(
+    targets: Array, weights: Array, inputs: Array, is_number: Array, sample: slice
+) -> Array:
+    """The targets less a linear fit on the numbers, which would be noise in a small category's mean."""
+    numbers = np.flatnonzero(is_number)
+    if not 0 < len(numbers) <= len(targets[sample]) / _ROWS_A_CODE:
+        return targets
+    x = inputs[sample, numbers].clip(-_CLIP, _CLIP)
+    slopes = np.linalg.lstsq(x - x.mean(axis=0), targets[sample], rcond=1e-4)[0]
+    for source, slope in zip(numbers, slopes, strict=True):
+        targets = targets - np.outer(inputs[:, source].clip(-_CLIP, _CLIP), slope)
+    return targets - np.average(targets, axis=0, weights=weights)
 
 
 def _matches(x: Array, categories: Array) -> dict[int, Array]:

@@ -15,6 +15,8 @@ from xornet.graph.layers import Activation, Affine, Array, Clip, Layer, Softmax
 from xornet.training.calibration import Judged, are_rare, calibrate, rare_shifts
 from xornet.training.scaling import standardiser
 
+LEAST_WEIGHT = 1e-6
+"""Of the mean weight. Lighter rows would only mislead what does not weigh them, such as a scaling."""
 _MOST_SKETCHED = 10
 _HEADROOM = 7.0
 """How far a logarithm may rise above the highest that was seen: about a thousand times."""
@@ -202,7 +204,7 @@ class Values(Objective):
     @classmethod
     def of(cls, values: Array, weights: Array, floor: Array | None = None) -> Self:
         values = values if floor is None else np.log(values - floor)
-        scaling = standardiser(values)
+        scaling = standardiser(values[weights > LEAST_WEIGHT])
         y = ((values - scaling.offset) * scaling.factor).astype(np.float32)
         return cls(y, y.shape[1], weights, scaling, floor)
 
@@ -226,7 +228,9 @@ class Values(Objective):
         if self.floor is None:
             return Correction()
         # The exponential of a mean logarithm is below the mean value. This is Duan's smearing.
-        ratios = np.exp(((self.y[rows] - scores) / self.scaling.factor).clip(max=_HEADROOM))
+        logs = (self.y[rows] - scores) / self.scaling.factor
+        # The few largest ratios are held near the next ones, or a single row would scale them all.
+        ratios = np.exp(logs.clip(max=np.quantile(logs, 0.995, axis=0, method="lower") + 1))
         smear = np.log(np.average(ratios, axis=0, weights=self.weights[rows]))
         return Correction(shift=smear * self.scaling.factor)
 

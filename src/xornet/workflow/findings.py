@@ -6,6 +6,8 @@ from xornet.data.tables.inference import Found
 from xornet.data.tables.training import Table
 from xornet.graph.interface import CLOCK, Column
 from xornet.graph.layers import Array
+from xornet.text import figure
+from xornet.training.outliers import without_slips
 
 _SUSPICIOUS = 0.02
 """Of the errors, or squared errors, that a constant answer makes."""
@@ -21,6 +23,7 @@ def describe(table: Table) -> list[str]:
         + (f" ({form})." if form else "."),
         *table.remarks,
         _targets(table),
+        *_slips(table),
     ]
     for kind, title in _TITLES.items():
         names = [
@@ -40,6 +43,18 @@ def _targets(table: Table) -> str:
         return f"Target: {table.target_names[0]!r}, column {table.targets[0] + 1}: {task}."
     task = " or ".join(map(repr, table.labels)) + " in each" if table.labels else "regression"
     return f"Targets: {', '.join(map(repr, table.target_names))}: {task}."
+
+
+def _slips(table: Table) -> list[str]:
+    if table.labels:
+        return []
+    y = table.y.reshape(len(table.y), -1)
+    taken = without_slips(y)
+    return [
+        f"The value {figure(y[row, at])} of {table.target_names[at]!r} lies so far from all others "
+        f"that training takes it as {figure(taken[row, at])}. If it is a slip, correct it."
+        for row, at in np.argwhere(taken != y)[:_MOST_NAMES]
+    ]
 
 
 def _unit(column: Column) -> str:
@@ -78,7 +93,7 @@ def _leaks(table: Table, y: Array, kept: Array, held: Array) -> list[str]:
             np.mean(answers != y[held]) if table.labels else np.mean((answers - y[held]) ** 2)
         )
 
-    usual = np.bincount(y[kept].astype(int)).argmax() if table.labels else y[kept].mean()
+    usual = np.bincount(y[kept].astype(int)).argmax() if table.labels else y[held].mean()
     baseline, found = error(np.array(usual)), []
     for column, values in table.features if len(table.features) > 1 and len(held) >= 10 else ():
         values = np.nan_to_num(values, nan=-1e35)

@@ -13,9 +13,10 @@ import numpy as np
 from xornet.data.tables.encoding import encode, fit_column
 from xornet.data.tables.inference import Found
 from xornet.data.tables.training import Table
+from xornet.errors import DataError
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Interface
-from xornet.graph.layers import Array
+from xornet.graph.layers import Array, Clip
 from xornet.kernels.jit.threads import thread_count
 from xornet.model import Model
 from xornet.training import table_recipe
@@ -25,12 +26,23 @@ from xornet.training.ensemble import Member, Team, joined
 from xornet.training.examples import Examples
 from xornet.training.extrapolation import extended
 from xornet.training.fit import Fit, History, Progress, Watcher
-from xornet.training.objectives import Classes, Objective, Values, YesOrNo, prefers_logarithms
+from xornet.training.objectives import (
+    LEAST_WEIGHT,
+    Classes,
+    Objective,
+    Values,
+    YesOrNo,
+    prefers_logarithms,
+)
+from xornet.training.outliers import without_slips
 from xornet.training.settings import seeded
 from xornet.training.table_recipe import Choice
 from xornet.workflow.job import Options
 
 _MOST_JUDGED_ROWS = 20_000
+_PILE = 0.05
+_LEAST_TARGET = 1e-30
+"""The last layer's weights, in float32, are smaller still."""
 
 
 class Trial(NamedTuple):
@@ -68,7 +80,7 @@ class TableFit:
         plan = table_recipe.plan(len(table.y), options.precision)
         self._plan = plan.with_layers(options.hidden_sizes(), options.activation)
         self._team = Team(self._threads, self._report)
-        self._trial_networks = 0
+        self._trial_networks, self._is_finishing = 0, False
         self._choices: list[Choice] = []
         self._begun: list[tuple[_Stage, Objective, list[Member]]] = []
         self._judged = np.empty(0), np.empty(0)
@@ -134,6 +146,7 @@ class TableFit:
     def finish(self, rows: Array) -> None:
         """Train the model."""
         stage = self._stage(self._random.permutation(rows), self._groups)
+        self._is_finishing = True
         objective = self._objective
         (members,) = self._train([(stage, objective, self._choices)])
         if objective.has_rare_class:
@@ -150,7 +163,7 @@ class TableFit:
         finished = [
             each for each in members if len(each.fit.history.loss) == each.fit.settings.epochs
         ]
-        if self._pilot and not (finished and len(stage.rows) == len(self.table.y)):
+        if self._pilot and not (finished and self._is_finishing):
             return self._pilot
         begun = [member for member in members if member.fit.trainer.has_stepped]
         return self._model(stage, objective, finished if self._pilot else (finished or begun)[:1])
@@ -179,6 +192,8 @@ class TableFit:
             self._objective = logarithms
 
     def _stage(self, rows: Array, groups: Array | None) -> _Stage:
+        if (counts := self._objective.weights[rows] > LEAST_WEIGHT).any():
+            rows = rows[counts]
         found = [
             fit_column(each, rows) if each.column.is_input else each for each in self.table.columns
         ]
@@ -233,12 +248,15 @@ class TableFit:
     def _model(self, stage: _Stage, objective: Objective, members: list[Member]) -> Model:
         table, columns = self.table, tuple(column for column, _ in stage.columns)
         graph = joined(stage.embedding, members, objective.unscaling())
-        if table.task == "regression" and self.options.precision == "float":
-            starts = np.cumsum([0, *(column.inputs for column in columns)])[:-1]
-            numbers = starts[[column.kind in ("number", "date") for column in columns]]
-            graph = extended(graph, self._run(graph).run, stage.encoded(stage.rows), numbers)
         if layers := objective.last_layers():
             graph = graph.then(Graph.chain(objective.outputs, layers))
+        if isinstance(objective, Values):
+            if self.options.precision == "float":
+                starts = np.cumsum([0, *(column.inputs for column in columns)])[:-1]
+                numbers = starts[[column.kind in ("number", "date") for column in columns]]
+                x, is_relative = stage.encoded(stage.rows), objective is self._logarithms
+                graph = extended(graph, self._run(graph).run, x, numbers, is_relative)
+            graph = _never_negative(graph, table.y)
         interface = Interface(
             table.task,
             table.labels,
@@ -265,8 +283,22 @@ def _objectives(table: Table) -> tuple[Objective, Values | None]:
         return Classes(y.astype(np.int32), len(table.labels), weights), None
     if table.task == "logic":
         return YesOrNo(y.astype(np.float32), y.shape[1], weights), None
-    y = y.reshape(len(y), -1)
+    y = without_slips(y.reshape(len(y), -1))
+    if y.any() and np.abs(y).max() < _LEAST_TARGET:
+        raise DataError(
+            f"The targets are all below {_LEAST_TARGET:g}: give them in a smaller unit."
+        )
     return Values.of(y, weights), Values.as_logarithms(y, weights)
+
+
+def _never_negative(graph: Graph, y: Array) -> Graph:
+    """Targets that pile up at 0 and never go below it are amounts, and so are their predictions."""
+    y = y.reshape(len(y), -1)
+    is_amount = (y.min(axis=0) == 0) & ((y == 0).mean(axis=0) >= _PILE)
+    if not is_amount.any() or graph.output_offset is not None:
+        return graph
+    lows = np.where(is_amount, 0, -np.inf).astype(np.float32)
+    return graph.then(Graph.chain(len(lows), [Clip(lows, np.full_like(lows, np.inf))]))
 
 
 def _encoded(columns: list[Found], rows: Array) -> Array:

@@ -12,6 +12,8 @@ from xornet.graph.layers import Array
 MOST_CATEGORIES = 100_000
 """A model keeps this many of a column's commonest categories. The others are treated as unseen."""
 _PERIODS = (365.2425, 7.0, 1.0)
+_LEAST_CYCLES = 1.25
+"""Unless a good part of a cycle comes twice, a season cannot be told from a trend."""
 
 
 def fit_column(found: Found, rows: Array) -> Found:
@@ -34,7 +36,7 @@ def fit_column(found: Found, rows: Array) -> Found:
     periods = tuple(
         period
         for period in _PERIODS * (column.kind == "date" and len(present) > 0)
-        if np.ptp(present) > 2 * period and np.ptp(present % period) > 1e-6
+        if np.ptp(present) > _LEAST_CYCLES * period and np.ptp(present % period) > 1e-6
     )
     seen_range = (float(present.min()), float(present.max())) if len(present) else None
     column = dataclasses.replace(column, fill=fill, periods=periods, seen_range=seen_range)
