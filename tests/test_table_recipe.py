@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import xornet
 from xornet.graph.graph import Graph
-from xornet.kernels.splits import LEAST_LEAF_ROWS
+from xornet.kernels.training.splits import LEAST_LEAF_ROWS
 from xornet.training import table_recipe, thresholds
 from xornet.training.architecture import Architecture
 from xornet.training.category_statistics import FOLDS, category_statistics

@@ -12,7 +12,7 @@ import pytest
 import xornet.estimators
 import xornet.network  # noqa: F401
 from xornet.engine.engine import Engine
-from xornet.kernels.batches import Runner
+from xornet.kernels.inference.batches import Runner
 from xornet.kernels.jit import calls, memory, threads, variables
 
 PAGE = mmap.PAGESIZE

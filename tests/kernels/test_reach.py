@@ -15,11 +15,11 @@ from xornet.graph.graph import Graph, Node, Scaling
 from xornet.graph.layers import Activation, Dense, PRelu, Signs, Softmax
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
 from xornet.graph.structure import Add, Embed, Take, Transpose
+from xornet.kernels.inference.epilogue import Store, pointwise
 from xornet.kernels.jit import calls, memory
 from xornet.kernels.jit.reach import ReachError, reads
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.variables import Slot, Variable
-from xornet.kernels.stages import Store, pointwise
 from xornet.training.architecture import Architecture
 from xornet.training.examples import Examples
 from xornet.training.settings import ScikitLearn, Settings
@@ -141,7 +141,7 @@ def test_a_refusal_names_the_kernel_the_array_and_the_cause():
         (
             source,
             target[:5],
-            r"pointwise writes \(6, 32\) of stages.0.target, which has shape \(5, 32\)",
+            r"pointwise writes \(6, 32\) of epilogue.0.target, which has shape \(5, 32\)",
         ),
         (source[:, 1:], target, "of source, which .* too little room"),
         (source, frozen, "target, which is read-only"),

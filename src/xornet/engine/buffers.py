@@ -9,8 +9,8 @@ from xornet.engine.layouts import by_pixel, is_planar, origin_of, pixels
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Size
 from xornet.graph.structure import Rearrangement
-from xornet.kernels import layout, stages
-from xornet.kernels.batches import Piece
+from xornet.kernels.inference import epilogue, layout
+from xornet.kernels.inference.batches import Piece
 from xornet.kernels.jit.calls import Call
 from xornet.kernels.jit.memory import Matrix, allocate, copied, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Step
@@ -43,18 +43,20 @@ class Buffers:
     def add(self, call: Call, cost: float) -> None:
         self.steps.append(Step(call, int(cost) + 1))
 
-    def rows(self, an_item: int, columns: int, dtype: np.dtype[Any]) -> Array:
-        size = self.capacity * an_item * columns
+    def rows(self, per_sample: int, columns: int, dtype: np.dtype[Any]) -> Array:
+        size = self.capacity * per_sample * columns
         return allocate([size + _SLACK], dtype)[:size].reshape(-1, columns)
 
     def new_reals(self, value: int, width: int) -> Array:
         """Takes the most recently used buffer that fits, as it is likeliest to be in the cache."""
-        an_item = pixels(self.graph.sizes[value])
+        per_sample = pixels(self.graph.sizes[value])
         columns = round_up(width, self.strip.columns)
-        size = self.capacity * an_item * columns
+        size = self.capacity * per_sample * columns
         fits = [at for at, spare in enumerate(self._spare) if spare.size >= size]
         self._owned[value] = (
-            self._spare.pop(fits[-1]) if fits else self.rows(an_item, columns, self.dtype).ravel()
+            self._spare.pop(fits[-1])
+            if fits
+            else self.rows(per_sample, columns, self.dtype).ravel()
         )
         self.reals[value] = self._owned[value][:size].reshape(-1, columns)
         return self.reals[value]
@@ -63,9 +65,9 @@ class Buffers:
         if value in self._owned:
             self._spare.append(self._owned.pop(value))
 
-    def new_bits(self, an_item: int, width: int) -> Array:
+    def new_bits(self, per_sample: int, width: int) -> Array:
         """The bytes past the last channel stay zero, and kernels may read a block of them."""
-        return self.rows(an_item, round_up(width, 64) // 8 + layout.BLOCK, np.dtype(np.uint8))
+        return self.rows(per_sample, round_up(width, 64) // 8 + layout.BLOCK, np.dtype(np.uint8))
 
     def stored(self, value: int) -> Array:
         """A computed value, or the graph's input as one flat row an item."""
@@ -97,7 +99,7 @@ class Buffers:
     def _rearranged(self, value: int) -> Array:
         origin, stored_size, picks = origin_of(self.graph, value)
         size = self.graph.sizes[value]
-        channels, an_item = size[0], pixels(size)
+        channels, per_sample = size[0], pixels(size)
         if is_planar(picks) and origin == 0 and self.takes_input_as_is:
             return self._from_planes(
                 Matrix(self.piece.inputs, math.prod(size)), size, self.piece.fault
@@ -112,9 +114,9 @@ class Buffers:
         if is_planar(picks) and is_dense:
             # Only the caller's own values can be at fault.
             return self._from_planes(items, size, allocate([1], np.int64))
-        target = self.rows(an_item, channels, self.dtype)
-        counts = (self.piece.count(), an_item, channels)
-        picks = np.arange(math.prod(size)).reshape(an_item, -1) if picks is None else picks
+        target = self.rows(per_sample, channels, self.dtype)
+        counts = (self.piece.count(), per_sample, channels)
+        picks = np.arange(math.prod(size)).reshape(per_sample, -1) if picks is None else picks
         offsets = (
             picks // stored_size[0] * (source.strides[0] // source.itemsize)
             + picks % stored_size[0]
@@ -126,26 +128,26 @@ class Buffers:
         return target
 
     def _from_planes(self, items: Array | Matrix, size: Size, fault: Array) -> Array:
-        channels, an_item = size[0], pixels(size)
+        channels, per_sample = size[0], pixels(size)
         # With no gaps between pixels, a convolution reads a line of its window as one run.
-        target = self.rows(an_item, channels, self.dtype)
+        target = self.rows(per_sample, channels, self.dtype)
         if channels <= layout.FEW_PLANES:
             move = layout.from_few_planes
             shape = tile_shape(self.dtype, channels)
         else:
             move, shape = layout.from_planes, self.square
-        call = move(shape, items, target, self.piece.count(), an_item, channels, fault)
-        self.add(call, an_item * round_up(channels, shape.rows) / 2)
+        call = move(shape, items, target, self.piece.count(), per_sample, channels, fault)
+        self.add(call, per_sample * round_up(channels, shape.rows) / 2)
         return target
 
-    def pack_signs(self, signs: Array, an_item: int, channels: int) -> Array:
+    def pack_signs(self, signs: Array, per_sample: int, channels: int) -> Array:
         width = round_up(channels, self.strip.columns)
-        bits = self.new_bits(an_item, channels)
+        bits = self.new_bits(per_sample, channels)
         levels = padded(np.zeros((1, channels)), width, self.dtype, np.nan)
         self.pointwise(
             signs,
-            [stages.Compare(levels), stages.StoreBits(bits, allocate([width // 8], np.uint8))],
-            an_item,
+            [epilogue.Compare(levels), epilogue.StoreBits(bits, allocate([width // 8], np.uint8))],
+            per_sample,
             channels,
         )
         return bits
@@ -157,12 +159,12 @@ class Buffers:
         return self.bits[value]
 
     def pointwise(
-        self, source: Array, fused: list[stages.Stage], an_item: int, channels: int
+        self, source: Array, fused: list[epilogue.EpilogueStep], per_sample: int, channels: int
     ) -> None:
-        call = stages.pointwise(
-            self.strip, source, tuple(fused), self.piece.count(an_item), channels
+        call = epilogue.pointwise(
+            self.strip, source, tuple(fused), self.piece.count(per_sample), channels
         )
-        self.add(call, len(fused) * an_item * (channels + 8) / 4)
+        self.add(call, len(fused) * per_sample * (channels + 8) / 4)
 
     def store_output(self) -> None:
         last = len(self.graph.nodes)

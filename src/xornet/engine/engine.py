@@ -12,7 +12,7 @@ from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array
-from xornet.kernels.batches import MISFIT, Piece, Runner
+from xornet.kernels.inference.batches import MISFIT, Piece, Runner
 from xornet.kernels.jit.memory import allocate
 from xornet.kernels.jit.threads import thread_count
 

@@ -9,9 +9,9 @@ from xornet.graph import layers
 from xornet.graph.layers import Array, unknown_layer
 from xornet.graph.spatial import MaxPool
 from xornet.graph.structure import Add, Mask, Multiply, Pairwise, Rearrangement
-from xornet.kernels import stages
+from xornet.kernels.inference import epilogue
+from xornet.kernels.inference.epilogue import EpilogueStep
 from xornet.kernels.jit.memory import copied, padded
-from xornet.kernels.stages import Stage
 
 _MOST_STAGES = 10
 _COMBINATIONS = {Add: "add", Multiply: "multiply", Mask: "mask"}
@@ -52,7 +52,7 @@ class Fusion:
 
     def after_mismatches(
         self, value: int, width: int, largest: Array, bias: Array | None
-    ) -> list[Stage]:
+    ) -> list[EpilogueStep]:
         """For an XNOR layer's tiles. A threshold compares the counts themselves, as integers."""
         readers = self._graph.readers[value]
         reader = self._graph.layer(readers[0]) if len(readers) == 1 else None
@@ -62,27 +62,27 @@ class Fusion:
             self.done.add(value)
             return self._signs(readers[0], padded(limits, width, np.int32, 2**31 - 1), ~reader.flip)
         return [
-            stages.FromMismatches(padded(largest, width, np.int32)),
+            epilogue.FromMismatches(padded(largest, width, np.int32)),
             *self.shift(bias, width),
             *self.after(value, width),
         ]
 
-    def shift(self, shifts: Array | None, width: int) -> list[Stage]:
-        return [] if shifts is None else [stages.Shift(self._by_region(shifts, width))]
+    def shift(self, shifts: Array | None, width: int) -> list[EpilogueStep]:
+        return [] if shifts is None else [epilogue.Shift(self._by_region(shifts, width))]
 
     def _by_region(self, values: Array, width: int, fill: float = 0) -> Array:
         table = padded(values, width, self._buffers.dtype, fill)
         # With a stride of 0, one row serves every region.
         return table if table.ndim == 2 else np.broadcast_to(table, (2, width))
 
-    def after(self, value: int, width: int, room: int = _MOST_STAGES) -> list[Stage]:
+    def after(self, value: int, width: int, room: int = _MOST_STAGES) -> list[EpilogueStep]:
         """From a tile that holds `value`: store it if need be, and go on into one of its readers."""
         self.done.add(value)
         readers = self._graph.readers[value]
         fusable = [reader for reader in readers if room and self._can_fuse(reader, value)]
-        result: list[Stage] = []
+        result: list[EpilogueStep] = []
         if len(readers) != 1 or not fusable:
-            result.append(stages.Store(self._buffers.new_reals(value, width)))
+            result.append(epilogue.Store(self._buffers.new_reals(value, width)))
         return result + (self.into(fusable[0], value, width, room - 1) if fusable else [])
 
     def _can_fuse(self, reader: int, value: int) -> bool:
@@ -95,56 +95,58 @@ class Fusion:
             return is_whole and other != value and other in self._buffers.reals
         return isinstance(layer, layers.PerChannel)
 
-    def into(self, value: int, source: int, width: int, room: int = _MOST_STAGES) -> list[Stage]:
+    def into(
+        self, value: int, source: int, width: int, room: int = _MOST_STAGES
+    ) -> list[EpilogueStep]:
         """From a tile that holds `source`, through the layer that computes `value` from it."""
         layer, inputs = self._graph.node(value)
 
         def by_channel(values: Array, fill: float = 0) -> Array:
             return padded(values, width, self._buffers.dtype, fill)
 
-        stage: Stage
+        stage: EpilogueStep
         match layer:
             case layers.Threshold(level, flip, None):
                 return self._signs(value, self._by_region(level, width, np.nan), flip)
             case layers.Threshold(level, flip, np.ndarray() as ends):
                 signs = np.where(flip, -1, 1)
-                stage = stages.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
+                stage = epilogue.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
             case layers.Activation(name):
-                stage = stages.Activate(name)
+                stage = epilogue.Activate(name)
             case layers.Affine(scale, shift):
-                stage = stages.ScaleShift(by_channel(scale), by_channel(shift))
+                stage = epilogue.ScaleShift(by_channel(scale), by_channel(shift))
             case layers.Divide(divisor):
-                stage = stages.Divide(self._by_region(divisor, width, 1))
+                stage = epilogue.Divide(self._by_region(divisor, width, 1))
             case layers.PRelu(slope):
-                stage = stages.PRelu(by_channel(slope))
+                stage = epilogue.PRelu(by_channel(slope))
             case layers.Clip(low, high):
-                stage = stages.Clip(by_channel(low), by_channel(high))
+                stage = epilogue.Clip(by_channel(low), by_channel(high))
             case Add() | Multiply() | Mask():
                 other, size = inputs[inputs[0] == source], self._graph.sizes[value]
                 other_size = self._graph.sizes[other]
                 spread = None if other_size[1:] == size[1:] else pixels(size)
-                stage = stages.Combine(
+                stage = epilogue.Combine(
                     _COMBINATIONS[type(layer)], self._buffers.get(other), other_size[0] > 1, spread
                 )
             case _:
                 raise unknown_layer(layer)
         return [stage, *self.after(value, width, room)]
 
-    def _signs(self, value: int, levels: Array, flip: Array) -> list[Stage]:
+    def _signs(self, value: int, levels: Array, flip: Array) -> list[EpilogueStep]:
         """Store a comparison's outcome as bits for XNOR layers, and as ±1 for any other reader."""
         self.done.add(value)
         buffers, width = self._buffers, levels.shape[1]
-        compare = stages.Compare(levels)
+        compare = epilogue.Compare(levels)
         if value in self._watched:
             ends = padded(self._watched[value], width, buffers.dtype)
-            compare = stages.Compare(levels, ends, buffers.piece.zero_flag)
-        result: list[Stage] = [compare]
+            compare = epilogue.Compare(levels, ends, buffers.piece.zero_flag)
+        result: list[EpilogueStep] = [compare]
         if self.wants_bits[value]:
             buffers.bits[value] = buffers.new_bits(pixels(self._graph.sizes[value]), width)
-            result.append(stages.StoreBits(buffers.bits[value], packed_flips(flip, width)))
+            result.append(epilogue.StoreBits(buffers.bits[value], packed_flips(flip, width)))
         if self.wants_reals[value]:
-            result.append(stages.ToSigns(padded(np.where(flip, -1, 1), width, buffers.dtype)))
-            result.append(stages.Store(buffers.new_reals(value, width)))
+            result.append(epilogue.ToSigns(padded(np.where(flip, -1, 1), width, buffers.dtype)))
+            result.append(epilogue.Store(buffers.new_reals(value, width)))
         return result
 
 

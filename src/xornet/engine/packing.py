@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
+from xornet.engine.indirection import Geometry
 from xornet.engine.layouts import as_image, origin_of
-from xornet.engine.walks import Geometry
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Size, Weighted
 from xornet.graph.spatial import Conv, Window
-from xornet.kernels import methods
-from xornet.kernels.channelwise import Depthwise, channelwise_method
+from xornet.kernels.inference import microkernels
+from xornet.kernels.inference.channelwise import Depthwise, channelwise_microkernel
 from xornet.kernels.jit.memory import round_up
 from xornet.kernels.jit.target import TARGET
 
@@ -40,13 +40,13 @@ class Packed:
         # Gathering one bit a tap into words costs more than the floats that it would replace.
         self._is_one_a_tap = isinstance(layer, Conv) and self.channels == 1
         self.is_xnor = graph.precision(value) == "xnor" and not self._is_one_a_tap
-        self.method, self.remark = self._choose(graph, value)
+        self.microkernel, self.remark = self._choose(graph, value)
         self.pixel_bytes = -(-self.channels // 8)
         self.read = self._widened() if self.is_xnor and isinstance(layer, Conv) else None
 
     def _widened(self) -> tuple[Window, Size] | None:
         """The window and the image if the pixels under each line of a window are put side by side."""
-        window, steps = self.window, self.method.steps
+        window, steps = self.window, self.microkernel.steps
         line_bits = 8 * self.pixel_bytes * window.kernel[1]
         if steps(line_bits) > _WIDENING_GAIN * window.kernel[1] * steps(self.channels):
             return None
@@ -54,35 +54,37 @@ class Packed:
         lines = Window((window.kernel[0], 1), (window.stride[0], 1), window.dilation, pads)
         return lines, (line_bits, self.size[1], window.output_sides(self.size)[1])
 
-    def _choose(self, graph: Graph, value: int) -> tuple[methods.Method, str]:
+    def _choose(self, graph: Graph, value: int) -> tuple[microkernels.Microkernel, str]:
         dtype = np.dtype(graph.dtype)
         outputs = self.outputs // self.groups
-        plain = methods.float_method(dtype, outputs)
+        plain = microkernels.float_microkernel(dtype, outputs)
         if any(self.window.pads):
             regions = Geometry(self.window, self.size).regions
             rows = [len(down.outputs) * len(across.outputs) for down, across in regions]
-            plain = methods.fitted_to_regions(plain, rows)
+            plain = microkernels.fitted_to_regions(plain, rows)
         if self.is_depthwise:
-            method = channelwise_method(Depthwise, dtype, outputs)
-            return method, "not packed: depthwise, one input a tap"
+            microkernel = channelwise_microkernel(Depthwise, dtype, outputs)
+            return microkernel, "not packed: depthwise, one input a tap"
         if not self.layer.is_binary:
             return plain, "not packed: its weights are real"
         if self._is_one_a_tap:
             return plain, "not packed: one input a tap"
         if self.is_xnor:
             terms = self.window.taps * round_up(self.channels, 8)
-            return methods.xnor_method(terms, outputs), f"packed: XOR and bit count ({TARGET.name})"
+            return microkernels.xnor_microkernel(
+                terms, outputs
+            ), f"packed: XOR and bit count ({TARGET.name})"
         why = "real inputs"
         if graph.holds_signs(self.source):
             why = f"padded with {self._pad_value:g}"
         elif graph.holds_signs_or_zeros(self.source):
             why = "its Sign can give 0"
-        method = methods.binary_weight_method(outputs)
-        if method.operand_type is None:
+        microkernel = microkernels.binary_weight_microkernel(outputs)
+        if microkernel.operand_type is None:
             return plain, f"not packed: {why}, and look-ups need AVX2"
         if self.channels == 1:
             return plain, "not packed: one input"
-        return method, f"packed weights, summed by look-up: {why}"
+        return microkernel, f"packed weights, summed by look-up: {why}"
 
     @property
     def operand_channels(self) -> int:
@@ -104,9 +106,9 @@ class Packed:
         if self.read:
             weights = np.pad(weights, ((0, 0), (0, 8 * self.pixel_bytes - self.channels), (0, 0)))
             weights = weights.reshape(self.window.kernel[0], -1, self.outputs)
-        if self.method.operand_type is None and isinstance(self.layer, Conv):
-            weights = weights.astype(self.method.tiles.tall.dtype, copy=False)
-        return [self.method.pack(group) for group in np.split(weights, self.groups, axis=2)]
+        if self.microkernel.operand_type is None and isinstance(self.layer, Conv):
+            weights = weights.astype(self.microkernel.tiles.tall.dtype, copy=False)
+        return [self.microkernel.pack(group) for group in np.split(weights, self.groups, axis=2)]
 
     @cached_property
     def constants(self) -> Array | None:

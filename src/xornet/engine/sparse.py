@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 from xornet.graph.layers import Array, Weighted
 from xornet.kernels.jit.memory import allocate, copied, to_panels
-from xornet.kernels.matmul import Activate, tiling_for
-from xornet.kernels.sparse import SparseBatch, SparseRows, multiply_sparse
+from xornet.kernels.tiles import tiling_for
+from xornet.kernels.training.matmul import Activate
+from xornet.kernels.training.sparse import SparseBatch, SparseRows, multiply_sparse
 
 
 class SparseDense:

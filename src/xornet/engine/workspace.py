@@ -4,23 +4,23 @@ import numpy as np
 
 from xornet.engine.buffers import Buffers
 from xornet.engine.fusion import Fusion, packed_flips
+from xornet.engine.indirection import Geometry
 from xornet.engine.layouts import pixels
 from xornet.engine.packing import Packed
 from xornet.engine.speculation import Variant
-from xornet.engine.walks import Geometry
 from xornet.graph import layers, spatial, structure
 from xornet.graph.layers import Array, unknown_layer
-from xornet.kernels import channelwise, layout, picking, stages
-from xornet.kernels.batches import Piece
+from xornet.kernels.inference import channelwise, epilogue, layout, picking
+from xornet.kernels.inference.batches import Piece
+from xornet.kernels.inference.epilogue import EpilogueStep
+from xornet.kernels.inference.microkernels import Microkernel, prepare_operand
+from xornet.kernels.inference.product import Indirection, product
 from xornet.kernels.jit.memory import allocate, copied, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
-from xornet.kernels.methods import Method, prepare_operand
-from xornet.kernels.product import Walk, product
 from xornet.kernels.softmax import softmax
-from xornet.kernels.stages import Stage
 
 _WIDE_SOFTMAX = 256
-_POOL_METHODS = {spatial.AveragePool: channelwise.Sum, spatial.MaxPool: channelwise.Maximum}
+_POOL_MICROKERNELS = {spatial.AveragePool: channelwise.Sum, spatial.MaxPool: channelwise.Maximum}
 
 
 class Workspace:
@@ -109,7 +109,9 @@ class Workspace:
             start = 0
             for source, values in zip(inputs, sources, strict=True):
                 channels = self._graph.sizes[source][0]
-                buffers.pointwise(values, [stages.Store(target[:, start:])], pixels(size), channels)
+                buffers.pointwise(
+                    values, [epilogue.Store(target[:, start:])], pixels(size), channels
+                )
                 start += channels
         else:
             raise unknown_layer(layer)
@@ -118,52 +120,52 @@ class Workspace:
         buffers, fusion, size = self._buffers, self._fusion, self._graph.sizes[source]
         margins = layer.counted_pads if isinstance(layer, spatial.AveragePool) else (0, 0, 0, 0)
         geometry = Geometry(layer.window, size, None, margins)
-        an_item = pixels(self._graph.sizes[value])
-        fused: list[Stage] = []
+        per_sample = pixels(self._graph.sizes[value])
+        fused: list[EpilogueStep] = []
         if fusion.works_on_bits(value):
-            method: Method = channelwise.ANY_BIT
+            microkernel: Microkernel = channelwise.ANY_BIT
             operand = buffers.get_bits(source).view(np.int32)
             width = round_up(size[0], 64) // 32
             reader = self._graph.readers[value][0]
             if isinstance(flips := self._graph.layer(reader), layers.Threshold):
-                fused.append(stages.FlipBits(packed_flips(flips.flip, 32 * width).view(np.int32)))
+                fused.append(epilogue.FlipBits(packed_flips(flips.flip, 32 * width).view(np.int32)))
                 fusion.done.add(value := reader)
-            buffers.bits[value] = buffers.new_bits(an_item, size[0])
-            fused.append(stages.Store(buffers.bits[value].view(np.int32)))
+            buffers.bits[value] = buffers.new_bits(per_sample, size[0])
+            fused.append(epilogue.Store(buffers.bits[value].view(np.int32)))
         else:
-            kind = _POOL_METHODS[type(layer)]
-            method = channelwise.channelwise_method(kind, buffers.dtype, size[0])
+            kind = _POOL_MICROKERNELS[type(layer)]
+            microkernel = channelwise.channelwise_microkernel(kind, buffers.dtype, size[0])
             operand = buffers.get(source)
-            width = round_up(size[0], method.tiles.tall.columns)
+            width = round_up(size[0], microkernel.tiles.tall.columns)
             if isinstance(layer, spatial.AveragePool):
                 counts = geometry.first_pixels(layer.divisors(size))[:, None].repeat(width, axis=1)
-                fused.append(stages.Divide(padded(counts, width, buffers.dtype)))
+                fused.append(epilogue.Divide(padded(counts, width, buffers.dtype)))
             fused += fusion.after(value, width)
-        columns = method.tiles.tall.columns
+        columns = microkernel.tiles.tall.columns
         no_weights = np.broadcast_to(
             allocate([1], operand.dtype), (width // columns, layer.window.taps, 1)
         )
-        walk = geometry.walk(method, operand, 1, buffers.capacity, columns)
-        self._multiply(method, walk, no_weights, fused, an_item)
+        indirection = geometry.indirection(microkernel, operand, 1, buffers.capacity, columns)
+        self._multiply(microkernel, indirection, no_weights, fused, per_sample)
 
     def _weighted(self, value: int, packed: Packed) -> None:
-        buffers, fusion, method = self._buffers, self._fusion, packed.method
-        an_item = pixels(self._graph.sizes[value])
-        columns = method.tiles.tall.columns
+        buffers, fusion, microkernel = self._buffers, self._fusion, packed.microkernel
+        per_sample = pixels(self._graph.sizes[value])
+        columns = microkernel.tiles.tall.columns
         width = len(packed.panels[0]) * columns
         outputs = packed.outputs // packed.groups
         bias = packed.layer.bias
         # Groups write their sums side by side, each over the overshoot of the one before.
         sums = (
-            buffers.rows(an_item, packed.outputs + width, buffers.dtype)
+            buffers.rows(per_sample, packed.outputs + width, buffers.dtype)
             if packed.groups > 1
             else None
         )
         for group, panels in enumerate(packed.panels):
             operand = self._operand(packed, group)
-            steps = method.steps(packed.operand_channels)
-            walk = packed.geometry.walk(
-                method, operand, steps, buffers.capacity, columns * packed.is_depthwise
+            steps = microkernel.steps(packed.operand_channels)
+            indirection = packed.geometry.indirection(
+                microkernel, operand, steps, buffers.capacity, columns * packed.is_depthwise
             )
             constants = packed.constants
             constants = (
@@ -174,25 +176,25 @@ class Workspace:
             else:
                 fused = fusion.shift(constants, width)
                 if constants is not None and packed.is_xnor:
-                    fused = [stages.FromMismatches(padded(constants, width, np.int32))]
+                    fused = [epilogue.FromMismatches(padded(constants, width, np.int32))]
                 if sums is None:
                     fused += [*fusion.shift(bias, width), *fusion.after(value, width)]
                 else:
-                    fused.append(stages.Store(sums[:, group * outputs :]))
-            self._multiply(method, walk, panels, fused, an_item)
+                    fused.append(epilogue.Store(sums[:, group * outputs :]))
+            self._multiply(microkernel, indirection, panels, fused, per_sample)
         if sums is not None:
             width = round_up(packed.outputs, buffers.strip.columns)
             buffers.pointwise(
                 sums,
                 [*fusion.shift(bias, width), *fusion.after(value, width)],
-                an_item,
+                per_sample,
                 packed.outputs,
             )
 
     def _operand(self, packed: Packed, group: int) -> Array:
         buffers = self._buffers
-        method = packed.method
-        an_item = pixels(packed.size)
+        microkernel = packed.microkernel
+        per_sample = pixels(packed.size)
         if packed.is_xnor and packed.groups == 1:
             values = buffers.get_bits(packed.source)
         else:
@@ -201,19 +203,23 @@ class Workspace:
                 :, group * packed.channels :
             ]
             values = (
-                buffers.pack_signs(values, an_item, packed.channels) if packed.is_xnor else values
+                buffers.pack_signs(values, per_sample, packed.channels)
+                if packed.is_xnor
+                else values
             )
         if packed.read:
             values = self._widened(packed, values)
-            an_item = pixels(packed.read[1])
-        if method.operand_type is None:
+            per_sample = pixels(packed.read[1])
+        if microkernel.operand_type is None:
             return values
-        steps = method.steps(packed.operand_channels)
-        operand = buffers.rows(an_item, steps * method.operand_a_step, method.operand_type)
-        call = prepare_operand(
-            method, values, operand, buffers.piece.count(an_item), packed.operand_channels
+        steps = microkernel.steps(packed.operand_channels)
+        operand = buffers.rows(
+            per_sample, steps * microkernel.operand_per_step, microkernel.operand_type
         )
-        buffers.add(call, 4 * steps * an_item)
+        call = prepare_operand(
+            microkernel, values, operand, buffers.piece.count(per_sample), packed.operand_channels
+        )
+        buffers.add(call, 4 * steps * per_sample)
         return operand
 
     def _widened(self, packed: Packed, bits: Array) -> Array:
@@ -230,10 +236,17 @@ class Workspace:
         return lines
 
     def _multiply(
-        self, method: Method, walk: Walk, panels: Array, fused: list[Stage], an_item: int
+        self,
+        microkernel: Microkernel,
+        indirection: Indirection,
+        panels: Array,
+        fused: list[EpilogueStep],
+        per_sample: int,
     ) -> None:
-        call = product(method, walk, panels, tuple(fused), self._buffers.piece.count(), len(panels))
-        vectors = len(panels) * method.tiles.tall.vectors
+        call = product(
+            microkernel, indirection, panels, tuple(fused), self._buffers.piece.count(), len(panels)
+        )
+        vectors = len(panels) * microkernel.tiles.tall.vectors
         self._buffers.add(
-            call, an_item * vectors * (method.cost * panels.shape[1] + 2 * len(fused))
+            call, per_sample * vectors * (microkernel.cost * panels.shape[1] + 2 * len(fused))
         )

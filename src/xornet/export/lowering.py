@@ -268,17 +268,17 @@ class Lowering:
         else:
             function, operand = "float_layer", get(source)
             fields["weights"] = weights.transpose(2, 0, 1, 3).astype(np.float32).ravel()
-        readers, an_item = graph.readers[value], pixels(graph.sizes[value])
+        readers, per_sample = graph.readers[value], pixels(graph.sizes[value])
         after = graph.layer(readers[0]) if len(readers) == groups == 1 else None
         if _gives_bits(after):
             record = Record("layer", fields | {"levels": after.level, "flips": packed(after.flip)})
             self._bits[readers[0]] = self._emit(
-                function, an_item * words(outputs), operand, record, is_bits=True, scratch=patch
+                function, per_sample * words(outputs), operand, record, is_bits=True, scratch=patch
             )
         else:
             record = Record("layer", fields)
             self._reals[value] = self._emit(
-                function, an_item * outputs, operand, record, scratch=patch
+                function, per_sample * outputs, operand, record, scratch=patch
             )
 
     def _pixel_scaling(self, layer: layers.Weighted, weights: Array) -> dict[str, Any] | None:

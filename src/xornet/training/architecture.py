@@ -15,7 +15,7 @@ from xornet.errors import DataError, SettingError
 from xornet.graph import layers
 from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Array
-from xornet.kernels.normalisation import EPSILON
+from xornet.kernels.training.normalisation import EPSILON
 
 HIDDEN_ACTIVATIONS = ("sigmoid", "tanh", "relu", "elu", "identity", "step")
 OUTPUT_ACTIVATIONS = (*HIDDEN_ACTIVATIONS, "softmax", "exp")

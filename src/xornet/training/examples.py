@@ -12,7 +12,7 @@ from xornet.errors import DataError, SettingError
 from xornet.graph.graph import Scaling
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
-from xornet.kernels.losses import DONT_CARE
+from xornet.kernels.training.losses import DONT_CARE
 from xornet.training.ramps import Ramps
 
 MOST_ROWS = 2**31 - 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from xornet.errors import DataError
 from xornet.kernels.jit.variables import Slot
-from xornet.kernels.sparse import SparseRows
+from xornet.kernels.training.sparse import SparseRows
 from xornet.training.architecture import Architecture
 from xornet.training.examples import Examples
 

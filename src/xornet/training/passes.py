@@ -7,23 +7,23 @@ import numpy as np
 
 from xornet.graph.graph import Scaling
 from xornet.graph.layers import Array
-from xornet.kernels import losses, normalisation, penalty, rows
-from xornet.kernels.descent import Descend
-from xornet.kernels.epochs import Cursor
+from xornet.kernels import rows
 from xornet.kernels.jit.memory import Transposed, allocate, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Step
 from xornet.kernels.jit.variables import Slot
-from xornet.kernels.matmul import (
+from xornet.kernels.noise import drop_out
+from xornet.kernels.tiles import Tiling, tiling_for
+from xornet.kernels.training import losses, normalisation, penalty
+from xornet.kernels.training.descent import Descend
+from xornet.kernels.training.epochs import Cursor
+from xornet.kernels.training.matmul import (
     STRETCH,
     Activate,
     Differentiate,
-    Tiling,
     multiply,
-    tiling_for,
     transpose_panels,
 )
-from xornet.kernels.noise import drop_out
-from xornet.kernels.sparse import SparseBatch, SparseRows, descend_sparse, multiply_sparse
+from xornet.kernels.training.sparse import SparseBatch, SparseRows, descend_sparse, multiply_sparse
 from xornet.training.architecture import LayerPlan
 from xornet.training.feed import Feed
 from xornet.training.settings import Settings

@@ -7,7 +7,7 @@ import numpy as np
 
 from xornet.graph.layers import Affine, Array, Clip, Layer, PRelu
 from xornet.graph.structure import Take
-from xornet.kernels import picking, stages
+from xornet.kernels.inference import epilogue, picking
 from xornet.kernels.jit.calls import Call
 from xornet.kernels.jit.memory import Shape, padded, round_up
 from xornet.kernels.jit.staging import Count
@@ -56,15 +56,15 @@ class Ramps:
         width = round_up(len(self), vector.columns)
         centring, folds, line, limits = padded(self._tables(), width, features.dtype)
         chain = (
-            stages.ScaleShift(*centring),
-            stages.PRelu(folds[0]),
-            stages.ScaleShift(*line),
-            stages.Clip(*limits),
-            stages.Store(features),
+            epilogue.ScaleShift(*centring),
+            epilogue.PRelu(folds[0]),
+            epilogue.ScaleShift(*line),
+            epilogue.Clip(*limits),
+            epilogue.Store(features),
         )
         return [
             picking.take(vector, inputs, self.sources, features, rows),
-            stages.pointwise(vector, features, chain, rows, len(self)),
+            epilogue.pointwise(vector, features, chain, rows, len(self)),
         ]
 
     def _tables(self) -> Array:

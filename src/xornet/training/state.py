@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from xornet.graph.layers import Array
-from xornet.kernels import descent
 from xornet.kernels.jit.memory import allocate, copied, fill_panels, from_panels, lanes_of, round_up
-from xornet.kernels.matmul import tiling_for
+from xornet.kernels.tiles import tiling_for
+from xornet.kernels.training import descent
 from xornet.training.architecture import Architecture, Norm, Parameters
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from xornet.graph.layers import Array
 from xornet.kernels.jit.memory import allocate, copied
-from xornet.kernels.splits import Level, best_splits
+from xornet.kernels.training.splits import Level, best_splits
 
 _TREES, _DEPTH, _RATE = 30, 4, 0.4
 _MOST_VALUES = 200_000

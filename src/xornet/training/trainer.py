@@ -10,11 +10,11 @@ import numpy as np
 
 from xornet.errors import DataError
 from xornet.graph.layers import Array
-from xornet.kernels import descent, epochs
 from xornet.kernels.jit.calls import Call
 from xornet.kernels.jit.memory import allocate, copied
 from xornet.kernels.jit.threads import Program, Step, check_threads, thread_count, with_team
 from xornet.kernels.rows import LOOK_AHEAD
+from xornet.kernels.training import descent, epochs
 from xornet.training.examples import Examples
 from xornet.training.feed import Feed, format_of
 from xornet.training.passes import Passes

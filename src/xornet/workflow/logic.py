@@ -11,7 +11,7 @@ from xornet.data.targets import encode_targets
 from xornet.errors import DataError, SettingError
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
-from xornet.kernels.losses import DONT_CARE
+from xornet.kernels.training.losses import DONT_CARE
 from xornet.model import Model
 from xornet.text import aligned
 from xornet.training import scaling

@@ -27,7 +27,7 @@ class Head(NamedTuple):
     row_losses: Memory
     rows: Count
     columns: Count
-    most_surprise: float
+    loss_cap: float
     """Where each term of the reported cross-entropy is cut off. The deltas are not."""
 
     def reach(self, shape: Shape) -> Reach:
@@ -81,7 +81,7 @@ def pointwise_loss(
             z = head.z.load(shape, row, column)
             y = head.targets.load(shape, row, column)
             a = activate(activation, z)
-            losses, deltas = _loss_and_delta(activation, loss, z, a, y, head.most_surprise)
+            losses, deltas = _loss_and_delta(activation, loss, z, a, y, head.loss_cap)
             is_real = _counts(loss, shape.column_numbers(column) < head.columns, y)
             head.outputs.store(a, row, column)
             head.deltas.store(where(is_real, deltas * scale, 0.0), row, column)
@@ -106,7 +106,7 @@ def softmax_loss(part: int, parts: int, shape: Shape, cross_entropy: bool, head:
             head.deltas.store(error * scale, row, column)
             if cross_entropy:
                 surprise = peak - head.z.load(shape, row, column) + log_powers
-                total = fma(y, minimum(surprise, head.most_surprise), total)
+                total = fma(y, minimum(surprise, head.loss_cap), total)
             else:
                 total = fma(0.5 * error, error, total)
                 overlap = fma(a, error, overlap)

@@ -1,28 +1,28 @@
-"""The methods in which each channel meets only itself: depthwise convolution and pooling."""
+"""The microkernels in which each channel meets only itself: depthwise convolution and pooling."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from xornet.kernels.inference.microkernels import INT32, Inputs, Microkernel, cached_microkernel
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.memory import Shape, lanes_of, tile_shape
 from xornet.kernels.jit.values import Pointer, Tile
-from xornet.kernels.matmul import Tiling
-from xornet.kernels.methods import INT32, Inputs, Method, cached_method
+from xornet.kernels.tiles import Tiling
 
 
 def _seen(shape: Shape, inputs: Inputs, at: Any) -> Tile:
     return shape.load(*(row + at for row in inputs))
 
 
-class _Channelwise(Method):
+class _Channelwise(Microkernel):
     def operand_width(self) -> int:
         return self.tiles.tall.columns
 
 
 class _Pool(_Channelwise):
-    weights_a_step = 0
+    weights_per_step = 0
 
 
 class Depthwise(_Channelwise):
@@ -53,6 +53,6 @@ class AnyBit(_Pool):
 ANY_BIT = AnyBit(Tiling(*(tile_shape(INT32, rows, 1, 2) for rows in (4, 4, 1))))
 
 
-def channelwise_method(kind: Any, dtype: np.dtype[Any], channels: int) -> Method:
+def channelwise_microkernel(kind: Any, dtype: np.dtype[Any], channels: int) -> Microkernel:
     lanes = lanes_of(dtype)
-    return cached_method(kind, dtype, 1 if channels <= lanes and lanes >= 8 else 2, 4)
+    return cached_microkernel(kind, dtype, 1 if channels <= lanes and lanes >= 8 else 2, 4)

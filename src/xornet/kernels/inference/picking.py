@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xornet.kernels.inference.layout import gather
 from xornet.kernels.jit.calls import Call, kernel
 from xornet.kernels.jit.memory import Matrix, Shape, copied, padded, round_up, value_range
 from xornet.kernels.jit.reach import by_rows, peeks, reads, requires, writes
@@ -13,7 +14,6 @@ from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer
-from xornet.kernels.layout import gather
 
 
 def take(vector: Shape, source: Memory, indices: NDArray[Any], target: Memory, rows: Count) -> Call:

@@ -1,12 +1,12 @@
 """scikit-learn's objective: a weighted mean over each batch, plus an L2 penalty over its total weight."""
 
-from xornet.kernels.descent import DECAY
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
 from xornet.kernels.jit.reach import in_panels, reads, writes
 from xornet.kernels.jit.simd import first_lane, fma, row_sum
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer
+from xornet.kernels.training.descent import DECAY
 
 
 @kernel(

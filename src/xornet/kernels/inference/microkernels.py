@@ -1,6 +1,6 @@
 """The ways to multiply a layer's inputs by its weights at inference, and how each packs them.
 
-A method walks the inputs in steps of a few channels. It may want them prepared first, as an
+A microkernel walks the inputs in steps of a few channels. It may want them prepared first, as an
 operand with a fixed number of elements a step.
 """
 
@@ -19,7 +19,7 @@ from xornet.kernels.jit.staging import Static
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile, constant
-from xornet.kernels.matmul import Tiling, panel_vectors, tiling, tiling_for
+from xornet.kernels.tiles import Tiling, panel_vectors, tiling, tiling_for
 
 FLOAT32 = np.dtype(np.float32)
 INT32 = np.dtype(np.int32)
@@ -29,32 +29,32 @@ Inputs = tuple[Pointer, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Method(Static):
-    """Multiply and add floats. The other methods override what they do differently."""
+class Microkernel(Static):
+    """Multiply and add floats. The other microkernels override what they do differently."""
 
     tiles: Tiling
 
-    channels_a_step: ClassVar[int] = 1
-    operand_a_step: ClassVar[int] = 1
-    weights_a_step: ClassVar[int] = 1
+    channels_per_step: ClassVar[int] = 1
+    operand_per_step: ClassVar[int] = 1
+    weights_per_step: ClassVar[int] = 1
     """The elements of the packed weights that a step reads for each output."""
     operand_type: ClassVar[np.dtype[Any] | None] = None
     """None if the inputs are used as they are."""
-    steps_a_run: ClassVar[int] = 2**62
+    steps_per_run: ClassVar[int] = 2**62
     """How many steps may pass before `settle`."""
     cost: ClassVar[float] = 1.0
     """Vector instructions a step, for one row and one vector of outputs."""
 
     def steps(self, channels: int) -> int:
-        return -(-channels // self.channels_a_step)
+        return -(-channels // self.channels_per_step)
 
     def source_width(self, channels: int) -> int:
-        """The elements of a row that `prepare` reads. Those of XNOR methods are bytes."""
+        """The elements of a row that `prepare` reads. Those of XNOR microkernels are bytes."""
         return channels
 
     def operand_width(self) -> int:
         """The elements of a row's operand that one step reads."""
-        return self.operand_a_step
+        return self.operand_per_step
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         """From (taps, channels, outputs) to panels, each with one row a step."""
@@ -62,9 +62,9 @@ class Method(Static):
 
     def _by_step(self, weights: NDArray[Any]) -> NDArray[Any]:
         """As (steps, channels a step, outputs), with each tap filled up to whole steps."""
-        missing = -weights.shape[1] % self.channels_a_step
+        missing = -weights.shape[1] % self.channels_per_step
         filled = np.pad(weights, ((0, 0), (0, missing), (0, 0))) if missing else weights
-        return filled.reshape(-1, self.channels_a_step, weights.shape[2])
+        return filled.reshape(-1, self.channels_per_step, weights.shape[2])
 
     def _pack_bits(self, weights: NDArray[Any], width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Each `width` signs as a number, lowest bit first: (panels, steps, numbers, columns)."""
@@ -73,7 +73,7 @@ class Method(Static):
         for bit in range(width):
             numbers |= groups[:, bit].astype(dtype) << bit
         panels = to_panels(numbers, self.tiles.tall.columns, dtype)
-        return panels.reshape(len(panels), -1, self.channels_a_step // width, panels.shape[2])
+        return panels.reshape(len(panels), -1, self.channels_per_step // width, panels.shape[2])
 
     def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
         """Write one step of a row's operand. `channels` is None if the step is whole."""
@@ -93,31 +93,33 @@ class Method(Static):
         return sums
 
 
-class SignTables(Method):
+class SignTables(Microkernel):
     """Real inputs, binary weights: a register holds every signed sum of 4 inputs (3 with AVX2).
 
     The weights' bits pick from it, so one permute and one add replace four multiply-adds.
     """
 
-    operand_a_step = lanes_of(FLOAT32)
-    channels_a_step = operand_a_step.bit_length() - 1
+    operand_per_step = lanes_of(FLOAT32)
+    channels_per_step = operand_per_step.bit_length() - 1
     operand_type = FLOAT32
     cost = 1.3
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        return self._pack_bits(weights, self.channels_a_step, UINT8)[:, :, 0]
+        return self._pack_bits(weights, self.channels_per_step, UINT8)[:, :, 0]
 
     def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
         table = None
-        for bit in range(self.channels_a_step):
-            channel = step * self.channels_a_step + bit
+        for bit in range(self.channels_per_step):
+            channel = step * self.channels_per_step + bit
             if channels is None:
                 value = source[channel]
             else:
                 value = simd.where(
                     channel < channels, source[simd.minimum(channel, channels - 1)], 0
                 )
-            signs = constant([(n >> bit & 1) * 2 - 1 for n in range(self.operand_a_step)], FLOAT32)
+            signs = constant(
+                [(n >> bit & 1) * 2 - 1 for n in range(self.operand_per_step)], FLOAT32
+            )
             table = signs * value if table is None else simd.fma(signs, value, table)
         assert table is not None
         simd.store([target], table)
@@ -129,15 +131,15 @@ class SignTables(Method):
         return simd.stack([row + simd.look_up_floats(table, indices) for row, table in rows])
 
 
-class CarrySave(Method):
+class CarrySave(Microkernel):
     """XNOR with a vector popcount: a carry-save adder merges two words, so one count serves both.
 
     Inputs and weights hold each pair of words as (first, first XOR second). That makes the adder's
     sum one instruction: five for the pair, where XOR, count and add take six.
     """
 
-    channels_a_step = 64
-    operand_a_step = weights_a_step = 2
+    channels_per_step = 64
+    operand_per_step = weights_per_step = 2
     operand_type = INT32
     cost = 2.5
 
@@ -180,17 +182,17 @@ def _mismatch_table() -> NDArray[np.uint8]:
     return (counts[:, None] * 16 + counts[None, :]).astype(np.uint8).reshape(-1)
 
 
-class NibbleTables(Method):
+class NibbleTables(Microkernel):
     """XNOR without a vector popcount: a byte shuffle looks up how 4 weight bits differ from 4 inputs.
 
     A table serves two rows at once, one in each half of its bytes. Three look-ups add up to 12 at
     most, so they share one addition to the byte-wide sums.
     """
 
-    channels_a_step = 12
-    weights_a_step = 3
+    channels_per_step = 12
+    weights_per_step = 3
     operand_type = np.dtype(np.uint64)
-    steps_a_run = 21
+    steps_per_run = 21
     cost = 0.6
     MOST_CHANNELS = 2**16 - 1
 
@@ -260,12 +262,12 @@ def _alternate(even: Tile, odd: Tile) -> Tile:
     return simd.beside([vector for pair in pairs for vector in pair])
 
 
-class BytePopcount(Method):
+class BytePopcount(Microkernel):
     """XNOR on any CPU: XOR, then count the bits of each byte, which is one instruction on Arm."""
 
-    channels_a_step = 32
+    channels_per_step = 32
     operand_type = INT32
-    steps_a_run = 31
+    steps_per_run = 31
     cost = 2.0
 
     def source_width(self, channels: int) -> int:
@@ -294,24 +296,24 @@ class BytePopcount(Method):
 
 
 @cache
-def cached_method(kind: Any, dtype: np.dtype[Any], vectors: int, rows: int) -> Method:
+def cached_microkernel(kind: Any, dtype: np.dtype[Any], vectors: int, rows: int) -> Microkernel:
     return kind(tiling(dtype, vectors, rows))
 
 
-def float_method(dtype: np.dtype[Any], outputs: int) -> Method:
+def float_microkernel(dtype: np.dtype[Any], outputs: int) -> Microkernel:
     # A row of a tile must make whole bytes when it is packed.
     tall = tiling_for(dtype, round_up(outputs, 8)).tall
     if dtype == FLOAT32 and tall.columns % 8:
-        return cached_method(Method, dtype, 2, 6)
+        return cached_microkernel(Microkernel, dtype, 2, 6)
     if TARGET.vector_bytes == 64 and panel_vectors(outputs, tall.lanes, (tall.vectors, 5)) == 5:
         # Five rows of five vectors would fit the registers, but run a quarter slower.
-        return cached_method(Method, dtype, 5, 4)
-    return cached_method(Method, dtype, tall.vectors, tall.rows)
+        return cached_microkernel(Microkernel, dtype, 5, 4)
+    return cached_microkernel(Microkernel, dtype, tall.vectors, tall.rows)
 
 
-def fitted_to_regions(method: Method, region_rows: list[int]) -> Method:
+def fitted_to_regions(microkernel: Microkernel, region_rows: list[int]) -> Microkernel:
     """One row less in a tile, if a small image's regions then leave clearly fewer rows unused."""
-    tall, short = method.tiles.tall, method.tiles.short.rows
+    tall, short = microkernel.tiles.tall, microkernel.tiles.short.rows
 
     def rows_run(height: int) -> int:
         # A single row waits on its sums for as long as two rows take.
@@ -319,45 +321,53 @@ def fitted_to_regions(method: Method, region_rows: list[int]) -> Method:
         return sum(rows - rows % height + rests[rows % height] for rows in region_rows)
 
     is_better = tall.rows > short + 1 and rows_run(tall.rows - 1) < 0.92 * rows_run(tall.rows)
-    return cached_method(Method, tall.dtype, tall.vectors, tall.rows - is_better)
+    return cached_microkernel(Microkernel, tall.dtype, tall.vectors, tall.rows - is_better)
 
 
-def binary_weight_method(outputs: int) -> Method:
-    """Without a vector permute, the weights are bytes of ±1 and take the float method."""
+def binary_weight_microkernel(outputs: int) -> Microkernel:
+    """Without a vector permute, the weights are bytes of ±1 and take the float microkernel."""
     if TARGET.vector_bytes == 64:
-        return cached_method(SignTables, FLOAT32, panel_vectors(outputs, 16, (4, 3, 2, 1)), 6)
+        return cached_microkernel(SignTables, FLOAT32, panel_vectors(outputs, 16, (4, 3, 2, 1)), 6)
     if TARGET.vector_bytes == 32:
-        return cached_method(SignTables, FLOAT32, panel_vectors(outputs, 8, (3, 2, 1)), 3)
-    return float_method(FLOAT32, outputs)
+        return cached_microkernel(SignTables, FLOAT32, panel_vectors(outputs, 8, (3, 2, 1)), 3)
+    return float_microkernel(FLOAT32, outputs)
 
 
-def xnor_method(terms: int, outputs: int) -> Method:
-    """Every XNOR method counts the bits that differ."""
+def xnor_microkernel(terms: int, outputs: int) -> Microkernel:
+    """Every XNOR microkernel counts the bits that differ."""
     lanes = lanes_of(INT32)
     if TARGET.vector_bytes == 64 and TARGET.has("avx512vpopcntdq"):
         vectors = panel_vectors(outputs, lanes, (4, 3, 2, 1))
-        return cached_method(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
+        return cached_microkernel(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
     if TARGET.vector_bytes >= 32 and terms <= NibbleTables.MOST_CHANNELS:
-        return cached_method(NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 2)
-    return cached_method(BytePopcount, INT32, 2, 4)
+        return cached_microkernel(
+            NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 2
+        )
+    return cached_microkernel(BytePopcount, INT32, 2, 4)
 
 
 @kernel(
-    reach=lambda method, source, target, rows, channels: [
-        *requires(target.dtype == method.operand_type, "the method's type of operand"),
-        reads(source, rows, method.source_width(channels)),
-        writes(target, rows, method.steps(channels) * method.operand_a_step),
+    reach=lambda microkernel, source, target, rows, channels: [
+        *requires(target.dtype == microkernel.operand_type, "the microkernel's type of operand"),
+        reads(source, rows, microkernel.source_width(channels)),
+        writes(target, rows, microkernel.steps(channels) * microkernel.operand_per_step),
     ]
 )
 def prepare_operand(
-    part: int, parts: int, method: Method, source: Matrix, target: Matrix, rows: int, channels: int
+    part: int,
+    parts: int,
+    microkernel: Microkernel,
+    source: Matrix,
+    target: Matrix,
+    rows: int,
+    channels: int,
 ) -> None:
     start, stop = share(part, parts, rows, 1)
-    whole_steps = channels // method.channels_a_step
+    whole_steps = channels // microkernel.channels_per_step
     for row in range(start, stop):
         inputs, operand = source.row(row), target.row(row)
         for step in range(whole_steps):
-            method.prepare(inputs, operand + step * method.operand_a_step, step, None)
-        if channels % method.channels_a_step:
-            last = operand + whole_steps * method.operand_a_step
-            method.prepare(inputs, last, whole_steps, channels)
+            microkernel.prepare(inputs, operand + step * microkernel.operand_per_step, step, None)
+        if channels % microkernel.channels_per_step:
+            last = operand + whole_steps * microkernel.operand_per_step
+            microkernel.prepare(inputs, last, whole_steps, channels)

@@ -2,21 +2,21 @@
 
 from typing import Any, NamedTuple
 
+from xornet.kernels.inference.epilogue import EpilogueStep, Extent, finish
+from xornet.kernels.inference.microkernels import Inputs, Microkernel
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Panels, Shape, value_range
 from xornet.kernels.jit.reach import Reach, peeks, reads, requires
 from xornet.kernels.jit.simd import minimum
 from xornet.kernels.jit.staging import Count, Memory, routine
-from xornet.kernels.matmul import split_product
-from xornet.kernels.methods import Inputs, Method
-from xornet.kernels.stages import Extent, Stage, finish
+from xornet.kernels.tiles import split_product
 
-FIRST_ROW, ROWS_AN_ITEM, FIRST_RUN, LAST_RUN = range(4)
+FIRST_ROW, ROWS_PER_SAMPLE, FIRST_RUN, LAST_RUN = range(4)
 INPUT_OFFSET, OUTPUT_ROW = range(2)
 RUN_OFFSET, FIRST_STEP, STEPS = range(3)
 
 
-class Walk(NamedTuple):
+class Indirection(NamedTuple):
     """Tables that say which inputs meet which weights.
 
     The rows of a region meet the same weights. They do so in runs: steps that are consecutive
@@ -45,33 +45,41 @@ class Walk(NamedTuple):
 
 
 def _reach(
-    method: Method, walk: Walk, weights: Memory, stages: tuple[Stage, ...], items: int, panels: int
+    microkernel: Microkernel,
+    indirection: Indirection,
+    weights: Memory,
+    epilogue: tuple[EpilogueStep, ...],
+    items: int,
+    panels: int,
 ) -> Reach:
     """Follows the tables as the kernel will, by the least and greatest entries of each region."""
-    requires(walk.panel_offset >= 0, "panels that go forward")
-    regions, runs = walk.regions[: walk.region_count].tolist(), walk.runs.tolist()
+    requires(indirection.panel_offset >= 0, "panels that go forward")
+    regions, runs = (
+        indirection.regions[: indirection.region_count].tolist(),
+        indirection.runs.tolist(),
+    )
     operand_end = output_rows = weight_rows = 0
-    for first_row, rows_an_item, first_run, last_run in regions:
-        last_row = first_row + items * rows_an_item
-        requires(0 <= first_row < last_row <= len(walk.rows), "a table entry for each row")
+    for first_row, rows_per_sample, first_run, last_run in regions:
+        last_row = first_row + items * rows_per_sample
+        requires(0 <= first_row < last_row <= len(indirection.rows), "a table entry for each row")
         requires(0 <= first_run <= last_run <= len(runs), "a table entry for each run")
-        least_offset, most_offset = value_range(walk.rows[first_row:last_row, INPUT_OFFSET])
-        least_output, most_output = value_range(walk.rows[first_row:last_row, OUTPUT_ROW])
+        least_offset, most_offset = value_range(indirection.rows[first_row:last_row, INPUT_OFFSET])
+        least_output, most_output = value_range(indirection.rows[first_row:last_row, OUTPUT_ROW])
         requires(least_output >= 0, "no output row below 0")
         output_rows = max(output_rows, most_output + 1)
         for offset, first_step, steps in runs[first_run:last_run]:
             requires(least_offset + offset >= 0 and first_step >= 0, "no run before its array")
-            last_read = most_offset + offset + (steps - 1) * method.operand_a_step
-            operand_end = max(operand_end, last_read + method.operand_width())
+            last_read = most_offset + offset + (steps - 1) * microkernel.operand_per_step
+            operand_end = max(operand_end, last_read + microkernel.operand_width())
             weight_rows = max(weight_rows, first_step + steps)
-    columns = method.tiles.tall.columns
+    columns = microkernel.tiles.tall.columns
     return [
-        reads(walk.regions, walk.region_count, LAST_RUN + 1),
-        reads(walk.rows, len(walk.rows), OUTPUT_ROW + 1),
-        reads(walk.runs, len(runs), STEPS + 1),
-        peeks(walk.operand, operand_end + (panels - 1) * walk.panel_offset),
-        reads(weights, panels, weight_rows, method.weights_a_step * columns),
-        *Extent(output_rows, panels * columns, walk.region_count).of(stages),
+        reads(indirection.regions, indirection.region_count, LAST_RUN + 1),
+        reads(indirection.rows, len(indirection.rows), OUTPUT_ROW + 1),
+        reads(indirection.runs, len(runs), STEPS + 1),
+        peeks(indirection.operand, operand_end + (panels - 1) * indirection.panel_offset),
+        reads(weights, panels, weight_rows, microkernel.weights_per_step * columns),
+        *Extent(output_rows, panels * columns, indirection.region_count).of(epilogue),
     ]
 
 
@@ -79,39 +87,43 @@ def _reach(
 def product(
     part: int,
     parts: int,
-    method: Method,
-    walk: Walk,
+    microkernel: Microkernel,
+    indirection: Indirection,
     weights: Panels,
-    stages: tuple[Stage, ...],
+    epilogue: tuple[EpilogueStep, ...],
     items: int,
     panels: int,
 ) -> None:
-    tiles = method.tiles
+    tiles = microkernel.tiles
     (first, last), _ = split_product(part, parts, panels, 0, 1)
     for panel in range(first, last):
-        for region in range(walk.region_count):
-            entry = walk.regions.row(region)
+        for region in range(indirection.region_count):
+            entry = indirection.regions.row(region)
             _, rows = split_product(
-                part, parts, panels, items * entry[ROWS_AN_ITEM], tiles.tall.rows
+                part, parts, panels, items * entry[ROWS_PER_SAMPLE], tiles.tall.rows
             )
             row, stop = entry[FIRST_ROW] + rows[0], entry[FIRST_ROW] + rows[1]
             # A tile with rows to spare is faster than several smaller ones, which wait on their sums.
             has_short = tiles.short.rows < tiles.tall.rows
             place = (panel, region, stop)
             left_over = tiles.short.rows if has_short else 1
-            row = _sweep(tiles.tall, method, walk, weights, stages, place, row, left_over)
+            row = _sweep(
+                tiles.tall, microkernel, indirection, weights, epilogue, place, row, left_over
+            )
             if has_short:
-                row = _sweep(tiles.short, method, walk, weights, stages, place, row, 1)
-            _sweep(tiles.single, method, walk, weights, stages, place, row, 0)
+                row = _sweep(
+                    tiles.short, microkernel, indirection, weights, epilogue, place, row, 1
+                )
+            _sweep(tiles.single, microkernel, indirection, weights, epilogue, place, row, 0)
 
 
 @routine
 def _sweep(
     shape: Shape,
-    method: Method,
-    walk: Walk,
+    microkernel: Microkernel,
+    indirection: Indirection,
     weights: Panels,
-    stages: tuple[Stage, ...],
+    epilogue: tuple[EpilogueStep, ...],
     place: tuple[int, int, int],
     row: int,
     left_over: int,
@@ -119,18 +131,24 @@ def _sweep(
     """Tiles from `row` on, until at most `left_over` rows remain."""
     panel, region, stop = place
     strip = weights.panel(shape, panel)
-    entry = walk.regions.row(region)
+    entry = indirection.regions.row(region)
     while stop - row > left_over:
-        inputs = walk.inputs(shape, row, stop, panel)
-        sums = method.start(shape)
+        inputs = indirection.inputs(shape, row, stop, panel)
+        sums = microkernel.start(shape)
         for index in range(entry[FIRST_RUN], entry[LAST_RUN]):
-            run = walk.runs.row(index)
+            run = indirection.runs.row(index)
             at, packed = run[RUN_OFFSET], strip.row(run[FIRST_STEP])
             for _ in range(run[STEPS]):
-                sums = method.step(shape, sums, inputs, at, packed)
-                at, packed = at + method.operand_a_step, packed + strip.stride
-            sums = method.settle(shape, sums)
+                sums = microkernel.step(shape, sums, inputs, at, packed)
+                at, packed = at + microkernel.operand_per_step, packed + strip.stride
+            sums = microkernel.settle(shape, sums)
         column = panel * shape.columns
-        finish(stages, method.total(shape, sums), walk.outputs(shape, row, stop), column, region)
+        finish(
+            epilogue,
+            microkernel.total(shape, sums),
+            indirection.outputs(shape, row, stop),
+            column,
+            region,
+        )
         row += shape.rows
     return row

@@ -54,9 +54,9 @@ class Piece:
         self.outputs = Address(words, OUTPUTS, types[1], capacity * widths[1], is_writable=True)
         self.fault, self.zero_flag = words[FAULT : FAULT + 1], words[MET_ZERO : MET_ZERO + 1]
 
-    def count(self, an_item: int = 1) -> Variable:
+    def count(self, per_sample: int = 1) -> Variable:
         """So many for each of the items."""
-        return Variable(self.words, ITEMS, self.capacity, an_item)
+        return Variable(self.words, ITEMS, self.capacity, per_sample)
 
 
 class Runner:

@@ -37,11 +37,11 @@ class Extent(NamedTuple):
     def by_region(self, table: Memory) -> Reach:
         return [reads(table, self.regions, self.columns)]
 
-    def of(self, stages: tuple["Stage", ...]) -> Reach:
-        return [access for stage in stages for access in stage.reach(self)]
+    def of(self, epilogue: tuple["EpilogueStep", ...]) -> Reach:
+        return [access for step in epilogue for access in step.reach(self)]
 
 
-class Stage(Protocol):
+class EpilogueStep(Protocol):
     def reach(self, extent: Extent) -> Reach: ...
 
     def apply(self, tile: Tile, place: Place) -> Any: ...
@@ -129,15 +129,17 @@ class Combine(NamedTuple):
     """"add", "multiply" or "mask"."""
     other: Memory
     has_channels: bool
-    rows_an_item: Count = None
+    rows_per_sample: Count = None
 
     def reach(self, extent: Extent) -> Reach:
-        rows = extent.rows if self.rows_an_item is None else -(-extent.rows // self.rows_an_item)
+        rows = (
+            extent.rows if self.rows_per_sample is None else -(-extent.rows // self.rows_per_sample)
+        )
         return [peeks(self.other, rows, extent.columns if self.has_channels else 1)]
 
     def apply(self, tile: Tile, place: Place) -> Any:
         row = self.other.row(
-            place.row if self.rows_an_item is None else place.row / self.rows_an_item
+            place.row if self.rows_per_sample is None else place.row / self.rows_per_sample
         )
         other = place.channels(tile, row) if self.has_channels else row[0]
         if self.operation == "mask":
@@ -232,16 +234,18 @@ class Store(NamedTuple):
 
 
 @traced
-def finish(stages: tuple[Stage, ...], tile: Tile, rows: Any, column: Any, region: Any) -> None:
+def finish(
+    epilogue: tuple[EpilogueStep, ...], tile: Tile, rows: Any, column: Any, region: Any
+) -> None:
     for row, values in zip(rows, tile.each_row(), strict=True):
-        for stage in stages:
-            values = stage.apply(values, Place(row, column, region))
+        for step in epilogue:
+            values = step.apply(values, Place(row, column, region))
 
 
 @kernel(
-    reach=lambda shape, source, stages, rows, columns: [
+    reach=lambda shape, source, epilogue, rows, columns: [
         peeks(source, *by_rows(shape, rows, columns)),
-        *Extent(*by_rows(shape, rows, columns), 1).of(stages),
+        *Extent(*by_rows(shape, rows, columns), 1).of(epilogue),
     ]
 )
 def pointwise(
@@ -249,11 +253,11 @@ def pointwise(
     parts: int,
     shape: Shape,
     source: Matrix,
-    stages: tuple[Stage, ...],
+    epilogue: tuple[EpilogueStep, ...],
     rows: int,
     columns: int,
 ) -> None:
     start, stop = share(part, parts, rows, 1)
     for row in range(start, stop):
         for column in range(0, columns, shape.columns):
-            finish(stages, source.load(shape, row, column), (row,), column, 0)
+            finish(epilogue, source.load(shape, row, column), (row,), column, 0)

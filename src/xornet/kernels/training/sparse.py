@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple, Self
 
 from xornet.errors import DataError
-from xornet.kernels.descent import Descend
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
 from xornet.kernels.jit.reach import Reach, in_panels, reads, requires, writes
@@ -11,7 +10,8 @@ from xornet.kernels.jit.simd import fma
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.variables import Slot
-from xornet.kernels.matmul import Activate
+from xornet.kernels.training.descent import Descend
+from xornet.kernels.training.matmul import Activate
 
 
 class SparseRows(NamedTuple):

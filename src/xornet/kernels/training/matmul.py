@@ -1,10 +1,6 @@
 """The matrix product of training. What happens to each finished tile is up to a sink."""
 
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from xornet.kernels import functions
 from xornet.kernels.jit.calls import kernel
@@ -13,47 +9,19 @@ from xornet.kernels.jit.memory import (
     Panels,
     Shape,
     Transposed,
-    lanes_of,
     round_up,
-    tile_shape,
 )
 from xornet.kernels.jit.reach import Reach, in_panels, reads, requires, row_stride, writes
 from xornet.kernels.jit.simd import fma, transpose
-from xornet.kernels.jit.staging import Memory, Static, routine, traced
-from xornet.kernels.jit.target import TARGET
+from xornet.kernels.jit.staging import Memory, routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
+from xornet.kernels.tiles import Tiling, split_product
 
 STRETCH = 256
 """Terms of a long sum that are added in one pass."""
 _BAND = 264
 """Rows of the left factor that meet every panel before the next rows do: whole tiles of any height."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tiling(Static):
-    """Tiles of one width: the tallest that fits the registers, and two for the rows left over."""
-
-    tall: Shape
-    short: Shape
-    single: Shape
-
-
-@cache
-def tiling(dtype: np.dtype[Any], vectors: int, rows: int) -> Tiling:
-    return Tiling(*(tile_shape(dtype, height, vectors) for height in (rows, min(rows, 4), 1)))
-
-
-def panel_vectors(columns: int, lanes: int, widths: tuple[int, ...]) -> int:
-    """The width that wastes least: wide panels reuse each load more, but pad more columns."""
-    return min(widths, key=lambda width: round_up(columns, width * lanes) * (1 + 0.2 / width**2))
-
-
-@cache
-def tiling_for(dtype: np.dtype[Any], columns: int) -> Tiling:
-    widths = (4, 3, 2, 1) if TARGET.registers == 32 else (3, 2, 1)
-    vectors = panel_vectors(columns, lanes_of(dtype), widths)
-    return tiling(dtype, vectors, min(8, (TARGET.registers - vectors - 1) // vectors))
 
 
 class Activate(NamedTuple):
@@ -94,16 +62,6 @@ class Differentiate(NamedTuple):
         for below, gradient in enumerate(sums.each_row()):
             a = shape.load(outputs.row(row + below))
             deltas.store(functions.backward(self.activation, gradient, a), row + below)
-
-
-@routine
-def split_product(
-    part: int, parts: int, panels: int, rows: int, block: int
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    """This part's panels and rows. Whole panels are best: each core then keeps its own weights."""
-    if parts == 1 or panels % parts == 0 or panels >= 3 * parts:
-        return share(part, parts, panels, 1), (0, rows)
-    return (0, panels), share(part, parts, rows, block)
 
 
 def _multiply_reach(

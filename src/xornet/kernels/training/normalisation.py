@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from xornet.kernels.descent import Descend
 from xornet.kernels.functions import activate, backward_from_input
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Panels, Shape
@@ -10,6 +9,7 @@ from xornet.kernels.jit.reach import Reach, in_panels, reads, writes
 from xornet.kernels.jit.simd import absolute, fma, sqrt, where
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share
+from xornet.kernels.training.descent import Descend
 
 EPSILON = 1e-5
 SCALE, SHIFT = range(2)

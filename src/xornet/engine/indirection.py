@@ -12,9 +12,9 @@ import numpy as np
 
 from xornet.graph.layers import Array, Size
 from xornet.graph.spatial import Window
+from xornet.kernels.inference.microkernels import Microkernel
+from xornet.kernels.inference.product import Indirection
 from xornet.kernels.jit.memory import copied
-from xornet.kernels.methods import Method
-from xornet.kernels.product import Walk
 
 
 class Span(NamedTuple):
@@ -62,10 +62,15 @@ class Geometry:
             [values[rows.outputs[0], columns.outputs[0]] for rows, columns in self.regions]
         )
 
-    def walk(
-        self, method: Method, operand: Array, steps: int, items: int, panel_offset: int = 0
-    ) -> Walk:
-        """`steps` is how many the method takes for one tap."""
+    def indirection(
+        self,
+        microkernel: Microkernel,
+        operand: Array,
+        steps: int,
+        items: int,
+        panel_offset: int = 0,
+    ) -> Indirection:
+        """`steps` is how many the microkernel takes for one tap."""
         stride, (_, height, width) = operand.strides[0] // operand.itemsize, self._size
         ys, xs = (self._window.positions(self._size, axis) for axis in (0, 1))
         item = np.arange(items)[:, None]
@@ -80,21 +85,25 @@ class Geometry:
             is_read = np.outer((y[0] >= 0) & (y[0] < height), (x[0] >= 0) & (x[0] < width)).ravel()
             first_run = len(runs)
             runs += _runs(
-                method, offsets[is_read].tolist(), np.flatnonzero(is_read).tolist(), steps
+                microkernel, offsets[is_read].tolist(), np.flatnonzero(is_read).tolist(), steps
             )
             regions.append([first_row, reads.shape[1], first_run, len(runs)])
             first_row += reads.size
         arrays = regions, np.concatenate(tables), runs or [[0, 0, 0]]
         region_table, row_table, run_table = (copied(array, np.int64) for array in arrays)
-        return Walk(operand[0], region_table, row_table, run_table, len(regions), panel_offset)
+        return Indirection(
+            operand[0], region_table, row_table, run_table, len(regions), panel_offset
+        )
 
 
-def _runs(method: Method, offsets: list[int], taps: list[int], steps: int) -> list[list[int]]:
-    """Join taps that follow each other in both operand and weights, then cut to the method's limit."""
+def _runs(
+    microkernel: Microkernel, offsets: list[int], taps: list[int], steps: int
+) -> list[list[int]]:
+    """Join taps that follow each other in both operand and weights, then cut to the microkernel's limit."""
     joined: list[list[int]] = []
     for offset, tap in zip(offsets, taps, strict=True):
         last = joined[-1] if joined else None
-        if last and (last[0] + last[2] * method.operand_a_step, last[1] + last[2]) == (
+        if last and (last[0] + last[2] * microkernel.operand_per_step, last[1] + last[2]) == (
             offset,
             tap * steps,
         ):
@@ -102,7 +111,11 @@ def _runs(method: Method, offsets: list[int], taps: list[int], steps: int) -> li
         else:
             joined.append([offset, tap * steps, steps])
     return [
-        [offset + done * method.operand_a_step, first + done, min(count - done, method.steps_a_run)]
+        [
+            offset + done * microkernel.operand_per_step,
+            first + done,
+            min(count - done, microkernel.steps_per_run),
+        ]
         for offset, first, count in joined
-        for done in range(0, count, method.steps_a_run)
+        for done in range(0, count, microkernel.steps_per_run)
     ]

@@ -1,0 +1,1 @@
+"""The kernels of backpropagation, and of the search for a table's thresholds."""
