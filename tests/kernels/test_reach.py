@@ -64,6 +64,7 @@ def run_whole_pieces(random, walled):
         Graph.chain((33, 5, 7), [SIGN, conv(33, 6), AveragePool(SAME), Transpose((0, 2, 1))]),
         Graph.chain((6, 4, 4), [conv(6, 10, 2)]),
         Graph((21, 3, 5), shortcut),
+        Graph.chain((19, 4, 4), [SIGN, MaxPool(SAME)]),
         Graph.chain(9, [Take(np.arange(37, dtype=np.int32) // 5), Embed(np.ones(3, np.float32))]),
         Graph.chain(37, [dense(37, 300), Softmax()], scaling=Scaling(np.ones(1), np.ones(1))),
     ):

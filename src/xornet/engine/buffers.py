@@ -1,189 +1,155 @@
-"""A workspace's memory and steps: where each value lies, and the moves between layouts."""
+"""A workspace's memory and calls: where each value lies, and the moves between layouts."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from xornet.engine.layouts import by_pixel, is_planar, origin_of, pixels
 from xornet.graph.graph import Graph
-from xornet.graph.layers import Array, Size
-from xornet.graph.structure import Rearrangement
-from xornet.kernels.inference import epilogue, layout
+from xornet.graph.layers import Array
+from xornet.kernels.inference import layout
 from xornet.kernels.inference.batches import Piece
+from xornet.kernels.inference.epilogue import EpilogueStep, pointwise
 from xornet.kernels.jit.calls import Call
 from xornet.kernels.jit.memory import Matrix, allocate, copied, padded, round_up, tile_shape
-from xornet.kernels.jit.threads import Step
+from xornet.kernels.jit.threads import Task
 from xornet.kernels.rows import Source, load_rows, store_rows
+from xornet.plan.layouts import is_planar
+from xornet.plan.operations import Move, Plan, Value
 
 _SLACK = 128
 """Elements after a buffer: a tile may read this far past a row's channels, and ignores what it finds."""
 
 
 class Buffers:
-    def __init__(self, graph: Graph, piece: Piece) -> None:
-        self.graph, self.capacity = graph, piece.capacity
-        self.dtype = np.dtype(graph.dtype)
+    """The arrays that hold a plan's values for one piece of a batch, and the calls that fill them.
+
+    An array has a row for each pixel of each sample.
+    """
+
+    def __init__(self, plan: Plan, graph: Graph, piece: Piece) -> None:
+        self._plan, self._scaling = plan, graph.scaling
+        self.piece, self.dtype = piece, np.dtype(graph.dtype)
         self.vector = tile_shape(self.dtype)
-        self.square = tile_shape(self.dtype, self.vector.lanes)
         self.strip = tile_shape(self.dtype, 1, 2 if self.vector.lanes < 8 else 1)
         """The pointwise kernel's tile, which packs into whole bytes."""
-        self.piece = piece
-        self.steps: list[Step] = []
-        self.reals: dict[int, Array] = {}
-        self.bits: dict[int, Array] = {}
-        self._flat_input: Array | None = None
-        self._owned: dict[int, Array] = {}
+        self._square = tile_shape(self.dtype, self.vector.lanes)
+        self.tasks: list[Task] = []
+        self._arrays: dict[Value, Array] = {}
+        self.in_planes: set[Value] = set()
+        """Values that are so far only the caller's rows, one channel after another."""
+        self._owned: dict[Value, Array] = {}
         self._spare: list[Array] = []
 
-    @property
-    def takes_input_as_is(self) -> bool:
-        return self.piece.inputs.dtype == self.dtype and not self.graph.scaling
-
     def add(self, call: Call, cost: float) -> None:
-        self.steps.append(Step(call, int(cost) + 1))
+        self.tasks.append(Task(call, int(cost) + 1))
 
-    def rows(self, per_sample: int, columns: int, dtype: np.dtype[Any]) -> Array:
-        size = self.capacity * per_sample * columns
+    def rows(self, pixels: int, columns: int, dtype: np.dtype[Any]) -> Array:
+        size = self.piece.capacity * pixels * columns
         return allocate([size + _SLACK], dtype)[:size].reshape(-1, columns)
 
-    def new_reals(self, value: int, width: int) -> Array:
+    def new_floats(self, value: Value, width: int) -> Array:
         """Takes the most recently used buffer that fits, as it is likeliest to be in the cache."""
-        per_sample = pixels(self.graph.sizes[value])
         columns = round_up(width, self.strip.columns)
-        size = self.capacity * per_sample * columns
-        fits = [at for at, spare in enumerate(self._spare) if spare.size >= size]
-        self._owned[value] = (
-            self._spare.pop(fits[-1])
-            if fits
-            else self.rows(per_sample, columns, self.dtype).ravel()
-        )
-        self.reals[value] = self._owned[value][:size].reshape(-1, columns)
-        return self.reals[value]
+        size = self.piece.capacity * value.pixels * columns
+        if fits := [at for at, spare in enumerate(self._spare) if spare.size >= size]:
+            self._owned[value] = self._spare.pop(fits[-1])
+        else:
+            self._owned[value] = self.rows(value.pixels, columns, self.dtype).ravel()
+        return self.hold(value, self._owned[value][:size].reshape(-1, columns))
 
-    def release(self, value: int) -> None:
+    def new_signs(self, value: Value, width: int) -> Array:
+        """The bytes past the last channel stay zero, and kernels may read a block of them."""
+        columns = round_up(width, 64) // 8 + layout.BLOCK
+        return self.hold(value, self.rows(value.pixels, columns, np.dtype(np.uint8)))
+
+    def hold(self, value: Value, array: Array) -> Array:
+        self._arrays[value] = array
+        return array
+
+    def release(self, value: Value) -> None:
         if value in self._owned:
             self._spare.append(self._owned.pop(value))
 
-    def new_bits(self, per_sample: int, width: int) -> Array:
-        """The bytes past the last channel stay zero, and kernels may read a block of them."""
-        return self.rows(per_sample, round_up(width, 64) // 8 + layout.BLOCK, np.dtype(np.uint8))
+    def get(self, value: Value) -> Array:
+        if value in self._arrays:
+            return self._arrays[value]
+        if value is self._plan.input:
+            return self.hold(value, self._loaded_input())
+        planes = Matrix(self.piece.inputs, math.prod(value.size))
+        return self.hold(value, self._from_planes(planes, value, self.piece.fault))
 
-    def stored(self, value: int) -> Array:
-        """A computed value, or the graph's input as one flat row an item."""
-        if value:
-            return self.reals[value]
-        if self._flat_input is None:
-            columns = math.prod(self.graph.input_size)
-            scaling = self.graph.scaling
-            table = scaling and padded(
-                scaling.table(columns), round_up(columns, self.vector.lanes), np.float64
-            )
-            self._flat_input = self.rows(1, columns, self.dtype)
-            source = Source(self.piece.inputs, columns, None, table)
-            self.add(
-                load_rows(
-                    self.vector, source, self._flat_input, self.piece.count(), self.piece.fault
-                ),
-                columns / 4,
-            )
-        return self._flat_input
+    def _loaded_input(self) -> Array:
+        columns, piece, table = self._plan.input.channels, self.piece, None
+        if self._scaling:
+            width = round_up(columns, self.vector.lanes)
+            table = padded(self._scaling.table(columns), width, np.float64)
+        target, source = (
+            self.rows(1, columns, self.dtype),
+            Source(piece.inputs, columns, None, table),
+        )
+        self.add(load_rows(self.vector, source, target, piece.count(), piece.fault), columns / 4)
+        return target
 
-    def get(self, value: int) -> Array:
-        """A value as reals, a row for each pixel. Rearrangements are carried out only now."""
-        if value not in self.reals:
-            assert value == 0 or isinstance(self.graph.layer(value), Rearrangement)
-            self.reals[value] = self._rearranged(value)
-        return self.reals[value]
+    def move(self, move: Move) -> None:
+        source, picks, target = move
+        is_unscaled = self.piece.inputs.dtype == self.dtype and not self._scaling
+        is_by_channel = target.channels == 1 if picks is None else is_planar(picks)
+        if source is self._plan.input and is_unscaled and is_by_channel:
+            # Its reader may be able to take the caller's planes as they are.
+            self.in_planes.add(target)
+        else:
+            self.hold(target, self._moved(source, picks, target))
 
-    def _rearranged(self, value: int) -> Array:
-        origin, stored_size, picks = origin_of(self.graph, value)
-        size = self.graph.sizes[value]
-        channels, per_sample = size[0], pixels(size)
-        if is_planar(picks) and origin == 0 and self.takes_input_as_is:
-            return self._from_planes(
-                Matrix(self.piece.inputs, math.prod(size)), size, self.piece.fault
-            )
-        source = self.stored(origin)
-        if picks is None and channels == stored_size[0]:
-            return source
-        is_dense = source.strides[0] == stored_size[0] * source.itemsize
+    def _moved(self, source: Value, picks: Array | None, target: Value) -> Array:
+        array, channels = self.get(source), target.channels
+        if picks is None and channels == source.channels:
+            return array
+        is_dense = array.strides[0] == source.channels * array.itemsize
         if picks is None and is_dense:
-            return source[:, : stored_size[0]].reshape(-1, channels)
-        items = source[:: pixels(stored_size)]
+            return array[:, : source.channels].reshape(-1, channels)
+        samples = array[:: source.pixels]
         if is_planar(picks) and is_dense:
             # Only the caller's own values can be at fault.
-            return self._from_planes(items, size, allocate([1], np.int64))
-        target = self.rows(per_sample, channels, self.dtype)
-        counts = (self.piece.count(), per_sample, channels)
-        picks = np.arange(math.prod(size)).reshape(per_sample, -1) if picks is None else picks
-        offsets = (
-            picks // stored_size[0] * (source.strides[0] // source.itemsize)
-            + picks % stored_size[0]
-        )
-        self.add(
-            layout.gather(items, copied(offsets, np.int64), target, *counts),
-            2 * picks.size,
-        )
-        return target
+            return self._from_planes(samples, target, allocate([1], np.int64))
+        result = self.rows(target.pixels, channels, self.dtype)
+        if picks is None:
+            picks = np.arange(math.prod(target.size)).reshape(target.pixels, -1)
+        rows, columns = np.divmod(picks, source.channels)
+        offsets = copied(rows * (array.strides[0] // array.itemsize) + columns, np.int64)
+        counts = self.piece.count(), target.pixels, channels
+        self.add(layout.gather(samples, offsets, result, *counts), 2 * picks.size)
+        return result
 
-    def _from_planes(self, items: Array | Matrix, size: Size, fault: Array) -> Array:
-        channels, per_sample = size[0], pixels(size)
+    def _from_planes(self, samples: Array | Matrix, value: Value, fault: Array) -> Array:
+        channels, pixels = value.channels, value.pixels
         # With no gaps between pixels, a convolution reads a line of its window as one run.
-        target = self.rows(per_sample, channels, self.dtype)
+        target = self.rows(pixels, channels, self.dtype)
         if channels <= layout.FEW_PLANES:
-            move = layout.from_few_planes
-            shape = tile_shape(self.dtype, channels)
+            move, shape = layout.from_few_planes, tile_shape(self.dtype, channels)
         else:
-            move, shape = layout.from_planes, self.square
-        call = move(shape, items, target, self.piece.count(), per_sample, channels, fault)
-        self.add(call, per_sample * round_up(channels, shape.rows) / 2)
+            move, shape = layout.from_planes, self._square
+        call = move(shape, samples, target, self.piece.count(), pixels, channels, fault)
+        self.add(call, pixels * round_up(channels, shape.rows) / 2)
         return target
-
-    def pack_signs(self, signs: Array, per_sample: int, channels: int) -> Array:
-        width = round_up(channels, self.strip.columns)
-        bits = self.new_bits(per_sample, channels)
-        levels = padded(np.zeros((1, channels)), width, self.dtype, np.nan)
-        self.pointwise(
-            signs,
-            [epilogue.Compare(levels), epilogue.StoreBits(bits, allocate([width // 8], np.uint8))],
-            per_sample,
-            channels,
-        )
-        return bits
-
-    def get_bits(self, value: int) -> Array:
-        if value not in self.bits:
-            size = self.graph.sizes[value]
-            self.bits[value] = self.pack_signs(self.get(value), pixels(size), size[0])
-        return self.bits[value]
 
     def pointwise(
-        self, source: Array, fused: list[epilogue.EpilogueStep], per_sample: int, channels: int
+        self, source: Array, steps: list[EpilogueStep], pixels: int, channels: int
     ) -> None:
-        call = epilogue.pointwise(
-            self.strip, source, tuple(fused), self.piece.count(per_sample), channels
-        )
-        self.add(call, len(fused) * per_sample * (channels + 8) / 4)
+        call = pointwise(self.strip, source, tuple(steps), self.piece.count(pixels), channels)
+        self.add(call, len(steps) * pixels * (channels + 8) / 4)
 
     def store_output(self) -> None:
-        last = len(self.graph.nodes)
-        size = self.graph.sizes[last]
-        target = self.piece.outputs
-        origin, stored_size, picks = origin_of(self.graph, last)
-        wanted = by_pixel(np.arange(math.prod(size)).reshape(size))
-        if picks is not None and np.array_equal(picks, wanted):
-            # The output's order is the origin's, pixel by pixel: as for a channels-last graph.
-            source, size, is_in_order = self.stored(origin), stored_size, True
-        else:
-            source = self.get(last)
-            is_in_order = pixels(size) == 1 or size[0] == 1
-        if is_in_order:
-            call = store_rows(
-                self.vector, source, target, 0, self.piece.count(pixels(size)), size[0]
-            )
-        else:
+        output, piece = self._plan.output, self.piece
+        source, pixels, channels = self.get(output), output.pixels, output.channels
+        if self._plan.is_output_planar:
             call = layout.to_planes(
-                self.square, source, target, self.piece.count(), pixels(size), size[0]
+                self._square, source, piece.outputs, piece.count(), pixels, channels
             )
-        self.add(call, math.prod(size) / 2)
+        else:
+            call = store_rows(self.vector, source, piece.outputs, 0, piece.count(pixels), channels)
+        self.add(call, pixels * channels / 2)
+
+
+def packed_flips(flip: Array, width: int) -> Array:
+    return copied(np.packbits(padded(flip, width, bool), bitorder="little"), np.uint8)

@@ -91,7 +91,8 @@ class Engine:
         widths = math.prod(self._graph.input_size), math.prod(self._output_size)
         pieces = [Piece(self._capacity, (dtype, self._dtype), widths) for _ in range(threads)]
         programs = [
-            [Workspace(variant, piece).program for variant in self._variants] for piece in pieces
+            [Workspace(variant, self._graph, piece).program for variant in self._variants]
+            for piece in pieces
         ]
         return Runner(pieces, programs)
 

@@ -31,6 +31,8 @@ def _spans(inside: Array, within_margins: Array) -> list[Span]:
 
 
 class Geometry:
+    """A window over an image: its regions, from which it makes the indirection tables."""
+
     def __init__(
         self,
         window: Window,

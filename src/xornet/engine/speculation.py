@@ -13,22 +13,39 @@ from xornet.graph.folding import rewritten
 from xornet.graph.graph import Graph, Node
 from xornet.graph.layers import Array, Threshold
 from xornet.graph.probabilities import unmoved
+from xornet.plan.lowering import lower
+from xornet.plan.operations import Plan, Product
 
 _NARROW = 1e-3
 """How wide a threshold's zeros may be, beside its level or 1, for them to count as rare."""
 
 
 class Variant(NamedTuple):
-    """A graph with its layers packed, and for each threshold to be watched, where its zeros end."""
+    """A plan, and the packed weights of its products by their nodes."""
 
-    graph: Graph
+    plan: Plan
     packed: dict[int, Packed]
-    watched: dict[int, Array]
 
 
 def variants(graph: Graph) -> list[Variant]:
-    """The graph to run and, if that one leaves out zeros, the exact one after it."""
-    exact = Variant(graph, _packed(graph), {})
+    """The plan to run and, if that one leaves out zeros, the exact one after it."""
+    exact = _variant(lower(graph), graph.dtype, {})
+    quick, watched = _speculated(graph)
+    if quick is graph:
+        return [exact]
+    return [_variant(lower(quick, watched), graph.dtype, exact.packed), exact]
+
+
+def describe(graph: Graph) -> dict[int, tuple[str, str]]:
+    """For a summary: the precision that each layer with weights runs in, and remarks."""
+    quick, watched = _speculated(graph)
+    packed = _variant(lower(quick), graph.dtype, {}).packed
+    runs = {node: (quick.precision(node) or "", each.remark) for node, each in packed.items()}
+    return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, unpacked"))
+
+
+def _speculated(graph: Graph) -> tuple[Graph, dict[int, Array]]:
+    """The graph without its rare zeros, and where those end. It is `graph` if that packs no more."""
     ends = {
         value: layer.zero_until
         for value, (layer, _) in enumerate(graph.nodes, 1)
@@ -38,17 +55,20 @@ def variants(graph: Graph) -> list[Variant]:
     quick = _without_zeros(graph, rare)
     # With those signs packed, the parity of the sums after them may rule out further zeros.
     quick = _without_zeros(quick, [value for value in ends if quick.holds_signs(value)])
-    changed = [value for value in exact.packed if quick.precision(value) != graph.precision(value)]
-    if not changed:
-        return [exact]
-    packed = exact.packed | {value: Packed(quick, value) for value in changed}
-    return [Variant(quick, packed, {value: ends[value] for value in rare}), exact]
+    if all(quick.precision(value) == graph.precision(value) for value in range(len(graph.sizes))):
+        return graph, {}
+    return quick, {value: ends[value] for value in rare}
 
 
-def _packed(graph: Graph) -> dict[int, Packed]:
-    return {
-        value: Packed(graph, value) for value in range(len(graph.sizes)) if graph.precision(value)
-    }
+def _variant(plan: Plan, dtype: str, others: dict[int, Packed]) -> Variant:
+    """Weights that are packed alike in `others` are shared."""
+    packed = {}
+    for product in plan.operations:
+        if isinstance(product, Product):
+            node, convolution = product.node, product.convolution
+            is_alike = node in others and others[node].convolution.inputs is convolution.inputs
+            packed[node] = others[node] if is_alike else Packed(convolution, np.dtype(dtype))
+    return Variant(plan, packed)
 
 
 def _has_rare_zeros(graph: Graph, value: int) -> bool:
@@ -70,10 +90,3 @@ def _without_zeros(graph: Graph, values: list[int]) -> Graph:
         assert isinstance(layer, Threshold)
         replacements[value] = [Node(Threshold(layer.level, layer.flip), inputs)]
     return rewritten(graph, replacements)
-
-
-def describe(graph: Graph) -> dict[int, tuple[str, str]]:
-    """For a summary: the precision that each layer with weights runs in, and remarks."""
-    quick, packed, watched = variants(graph)[0]
-    runs = {value: (quick.precision(value) or "", each.remark) for value, each in packed.items()}
-    return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, unpacked"))

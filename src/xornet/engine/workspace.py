@@ -1,15 +1,18 @@
-"""One thread's program, which takes a few items of a batch through the graph."""
+"""One thread's program, which takes a few samples of a batch through a plan."""
+
+from typing import assert_never
 
 import numpy as np
 
-from xornet.engine.buffers import Buffers
-from xornet.engine.fusion import Fusion, packed_flips
+from xornet.engine.buffers import Buffers, packed_flips
+from xornet.engine.epilogues import Epilogues
 from xornet.engine.indirection import Geometry
-from xornet.engine.layouts import pixels
 from xornet.engine.packing import Packed
 from xornet.engine.speculation import Variant
-from xornet.graph import layers, spatial, structure
-from xornet.graph.layers import Array, unknown_layer
+from xornet.graph.graph import Graph
+from xornet.graph.layers import Array, Softmax, Threshold
+from xornet.graph.spatial import AveragePool
+from xornet.graph.structure import Concat, Embed, Slice, Take
 from xornet.kernels.inference import channelwise, epilogue, layout, picking
 from xornet.kernels.inference.batches import Piece
 from xornet.kernels.inference.epilogue import EpilogueStep
@@ -18,222 +21,196 @@ from xornet.kernels.inference.product import Indirection, product
 from xornet.kernels.jit.memory import allocate, copied, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
 from xornet.kernels.softmax import softmax
+from xornet.plan import operations as ops
+from xornet.plan.layouts import pixels
+from xornet.plan.operations import Encoding, Value
 
 _WIDE_SOFTMAX = 256
-_POOL_MICROKERNELS = {spatial.AveragePool: channelwise.Sum, spatial.MaxPool: channelwise.Maximum}
 
 
 class Workspace:
-    """Builds `program` from a graph's layers, in buffers that the program's calls keep alive."""
+    """Builds `program`, with kernel calls for each operation, in buffers that the calls keep alive."""
 
-    def __init__(self, variant: Variant, piece: Piece) -> None:
-        graph, packed, _ = variant
-        self._graph = graph
-        self._buffers = buffers = Buffers(graph, piece)
-        self._fusion = fusion = Fusion(buffers, variant)
-        for value, (layer, inputs) in enumerate(graph.nodes, 1):
-            if value in fusion.done or isinstance(layer, structure.Rearrangement):
-                continue
-            before = set(fusion.done)
-            if value in packed:
-                self._weighted(value, packed[value])
-            elif isinstance(layer, spatial.Pool):
-                self._pool(value, layer, inputs[0])
-            elif isinstance(layer, layers.PerChannel | structure.Pairwise):
-                self._pointwise(value, layer, inputs[0])
-            else:
-                self._rowwise(value, layer, inputs)
-            fusion.done.add(value)
-            self._release_inputs(fusion.done - before)
-        buffers.store_output()
-        self.program = Program(buffers.steps)
+    def __init__(self, variant: Variant, graph: Graph, piece: Piece) -> None:
+        plan, self._packed = variant
+        self._buffers, self._piece = Buffers(plan, graph, piece), piece
+        for operation, last_reads in zip(plan.operations, plan.last_reads, strict=True):
+            self._add(operation)
+            for value in last_reads:
+                self._buffers.release(value)
+        self._buffers.store_output()
+        self.program = Program(self._buffers.tasks)
 
-    def _release_inputs(self, computed: set[int]) -> None:
-        """Rearrangements never count as done, and slices are views, so their sources are kept."""
-        graph = self._graph
-        for source in sorted({source for value in computed for source in graph.node(value).inputs}):
-            readers = graph.readers[source]
-            has_views = any(isinstance(graph.layer(reader), structure.Slice) for reader in readers)
-            if self._fusion.done.issuperset(readers) and not has_views:
-                self._buffers.release(source)
+    def _add(self, operation: ops.Operation) -> None:
+        match operation:
+            case ops.Product():
+                self._product(operation, self._packed[operation.node])
+            case ops.Pool():
+                self._pool(operation)
+            case ops.Pointwise(source, (ops.StoreSigns(threshold, target, None),)) if (
+                source in self._buffers.in_planes
+            ):
+                self._signs_of_planes(threshold, target)
+            case ops.Pointwise(source, steps):
+                self._pointwise(self._buffers.get(source), source, steps)
+            case ops.Unpack(source, target):
+                self._unpack(source, target)
+            case ops.Move():
+                self._buffers.move(operation)
+            case ops.Rowwise():
+                self._rowwise(operation)
+            case _:
+                assert_never(operation)
 
-    def _pointwise(self, value: int, layer: layers.Layer, source: int) -> None:
-        buffers, size = self._buffers, self._graph.sizes[value]
-        is_plain_input = source == 0 and buffers.takes_input_as_is
-        is_only_packed = isinstance(layer, layers.Threshold) and not self._fusion.wants_reals[value]
-        if is_plain_input and is_only_packed and pixels(size) > 1:
-            assert isinstance(layer, layers.Threshold)
-            bits = buffers.bits[value] = buffers.new_bits(pixels(size), size[0])
-            flips = packed_flips(layer.flip, round_up(size[0], 32)).view(np.int32)
-            planes = layout.Planes(
-                buffers.piece.inputs,
-                pixels(size),
-                size[0],
-                copied(layer.level, layer.level.dtype),
-                flips,
-            )
-            shapes = tile_shape(buffers.dtype, 1, 4), buffers.vector
-            call = layout.threshold_planes(
-                *shapes, planes, bits.view(np.int32), buffers.piece.count(), buffers.piece.fault
-            )
-            buffers.add(call, pixels(size) * size[0] / 3)
-            return
-        values = buffers.get(source)
-        fused = self._fusion.into(value, source, round_up(size[0], buffers.strip.columns))
-        buffers.pointwise(values, fused, pixels(size), size[0])
+    def _pointwise(
+        self, array: Array, like: Value, steps: ops.Epilogue, bias: Array | None = None
+    ) -> None:
+        buffers = self._buffers
+        maker = Epilogues(buffers, like.pixels, round_up(like.channels, buffers.strip.columns))
+        buffers.pointwise(array, maker.shift(bias) + maker.steps(steps), like.pixels, like.channels)
 
-    def _rowwise(self, value: int, layer: layers.Layer, inputs: tuple[int, ...]) -> None:
-        buffers, size = self._buffers, self._graph.sizes[value]
-        sources = [buffers.get(source) for source in inputs]
-        if isinstance(layer, structure.Slice):
-            buffers.reals[value] = sources[0][:, layer.start : layer.stop]
-        elif isinstance(layer, structure.Take):
-            target, rows = buffers.new_reals(value, size[0]), buffers.piece.count()
-            buffers.add(
-                picking.take(buffers.vector, sources[0], layer.indices, target, rows), size[0]
-            )
-        elif isinstance(layer, structure.Embed):
-            table, target = copied(layer.table, buffers.dtype), buffers.new_reals(value, size[0])
-            rows = buffers.piece.count()
-            call = picking.embed(sources[0], table, len(table), target, rows, size[0])
-            buffers.add(call, 4 * size[0])
-        elif isinstance(layer, layers.Softmax):
-            shape = tile_shape(buffers.dtype, 1, 4 if size[0] >= _WIDE_SOFTMAX else 1)
-            target = buffers.new_reals(value, round_up(size[0], shape.columns))
-            rows = buffers.piece.count(pixels(size))
-            call = softmax(shape, layer.log, sources[0], target, rows, size[0])
-            buffers.add(call, pixels(size) * (40 + 2 * size[0]))
-        elif isinstance(layer, structure.Concat):
-            # Each piece of a concatenation may overshoot, and the next one writes over that.
-            target = buffers.new_reals(value, size[0] + buffers.strip.columns)
-            start = 0
-            for source, values in zip(inputs, sources, strict=True):
-                channels = self._graph.sizes[source][0]
-                buffers.pointwise(
-                    values, [epilogue.Store(target[:, start:])], pixels(size), channels
+    def _signs_of_planes(self, threshold: Threshold, target: Value) -> None:
+        buffers, piece, channels = self._buffers, self._piece, target.channels
+        bits = buffers.new_signs(target, channels).view(np.int32)
+        flips = packed_flips(threshold.flip, round_up(channels, 32)).view(np.int32)
+        levels = copied(threshold.level, buffers.dtype)
+        planes = layout.Planes(piece.inputs, target.pixels, channels, levels, flips)
+        shapes = tile_shape(buffers.dtype, 1, 4), buffers.vector
+        call = layout.threshold_planes(*shapes, planes, bits, piece.count(), piece.fault)
+        buffers.add(call, target.pixels * channels / 3)
+
+    def _unpack(self, source: Value, target: Value) -> None:
+        buffers, channels = self._buffers, target.channels
+        arrays = buffers.get(source), buffers.new_floats(target, channels)
+        call = layout.unpack_signs(
+            buffers.strip, *arrays, self._piece.count(target.pixels), channels
+        )
+        buffers.add(call, target.pixels * (channels + 8) / 4)
+
+    def _rowwise(self, operation: ops.Rowwise) -> None:
+        buffers, (sources, layer, target) = self._buffers, operation
+        arrays = [buffers.get(source) for source in sources]
+        rows, channels = self._piece.count(target.pixels), target.channels
+        match layer:
+            case Slice(start, stop):
+                buffers.hold(target, arrays[0][:, start:stop])
+            case Take(indices):
+                result = buffers.new_floats(target, channels)
+                buffers.add(
+                    picking.take(buffers.vector, arrays[0], indices, result, rows), channels
                 )
-                start += channels
-        else:
-            raise unknown_layer(layer)
+            case Embed(table):
+                table, result = copied(table, buffers.dtype), buffers.new_floats(target, channels)
+                call = picking.embed(arrays[0], table, len(table), result, rows, channels)
+                buffers.add(call, 4 * channels)
+            case Softmax(log):
+                shape = tile_shape(buffers.dtype, 1, 4 if channels >= _WIDE_SOFTMAX else 1)
+                result = buffers.new_floats(target, round_up(channels, shape.columns))
+                call = softmax(shape, log, arrays[0], result, rows, channels)
+                buffers.add(call, target.pixels * (40 + 2 * channels))
+            case Concat():
+                # Each piece of a concatenation may overshoot, and the next one writes over that.
+                result = buffers.new_floats(target, channels + buffers.strip.columns)
+                for source, array in zip(sources, arrays, strict=True):
+                    buffers.pointwise(
+                        array, [epilogue.Store(result)], source.pixels, source.channels
+                    )
+                    result = result[:, source.channels :]
+            case _:
+                assert_never(layer)
 
-    def _pool(self, value: int, layer: spatial.Pool, source: int) -> None:
-        buffers, fusion, size = self._buffers, self._fusion, self._graph.sizes[source]
-        margins = layer.counted_pads if isinstance(layer, spatial.AveragePool) else (0, 0, 0, 0)
-        geometry = Geometry(layer.window, size, None, margins)
-        per_sample = pixels(self._graph.sizes[value])
-        fused: list[EpilogueStep] = []
-        if fusion.works_on_bits(value):
-            microkernel: Microkernel = channelwise.ANY_BIT
-            operand = buffers.get_bits(source).view(np.int32)
-            width = round_up(size[0], 64) // 32
-            reader = self._graph.readers[value][0]
-            if isinstance(flips := self._graph.layer(reader), layers.Threshold):
-                fused.append(epilogue.FlipBits(packed_flips(flips.flip, 32 * width).view(np.int32)))
-                fusion.done.add(value := reader)
-            buffers.bits[value] = buffers.new_bits(per_sample, size[0])
-            fused.append(epilogue.Store(buffers.bits[value].view(np.int32)))
+    def _pool(self, pool: ops.Pool) -> None:
+        buffers, (source, layer, size, steps) = self._buffers, pool
+        margins = layer.counted_pads if isinstance(layer, AveragePool) else (0, 0, 0, 0)
+        geometry, operand = Geometry(layer.window, source.size, None, margins), buffers.get(source)
+        microkernel: Microkernel
+        if source.encoding is Encoding.SIGN:
+            microkernel, operand = channelwise.ANY_BIT, operand.view(np.int32)
+            width = round_up(source.channels, 64) // 32
         else:
-            kind = _POOL_MICROKERNELS[type(layer)]
-            microkernel = channelwise.channelwise_microkernel(kind, buffers.dtype, size[0])
-            operand = buffers.get(source)
-            width = round_up(size[0], microkernel.tiles.tall.columns)
-            if isinstance(layer, spatial.AveragePool):
-                counts = geometry.first_pixels(layer.divisors(size))[:, None].repeat(width, axis=1)
-                fused.append(epilogue.Divide(padded(counts, width, buffers.dtype)))
-            fused += fusion.after(value, width)
+            kind = channelwise.Sum if isinstance(layer, AveragePool) else channelwise.Maximum
+            microkernel = channelwise.channelwise_microkernel(kind, buffers.dtype, source.channels)
+            width = round_up(source.channels, microkernel.tiles.tall.columns)
+        fused = Epilogues(buffers, pixels(size), width).steps(steps)
+        if isinstance(layer, AveragePool):
+            counts = geometry.first_pixels(layer.divisors(source.size))[:, None].repeat(
+                width, axis=1
+            )
+            fused.insert(0, epilogue.Divide(padded(counts, width, buffers.dtype)))
         columns = microkernel.tiles.tall.columns
         no_weights = np.broadcast_to(
             allocate([1], operand.dtype), (width // columns, layer.window.taps, 1)
         )
-        indirection = geometry.indirection(microkernel, operand, 1, buffers.capacity, columns)
-        self._multiply(microkernel, indirection, no_weights, fused, per_sample)
+        indirection = geometry.indirection(microkernel, operand, 1, self._piece.capacity, columns)
+        self._multiply(microkernel, indirection, no_weights, fused, pixels(size))
 
-    def _weighted(self, value: int, packed: Packed) -> None:
-        buffers, fusion, microkernel = self._buffers, self._fusion, packed.microkernel
-        per_sample = pixels(self._graph.sizes[value])
-        columns = microkernel.tiles.tall.columns
-        width = len(packed.panels[0]) * columns
-        outputs = packed.outputs // packed.groups
-        bias = packed.layer.bias
-        # Groups write their sums side by side, each over the overshoot of the one before.
-        sums = (
-            buffers.rows(per_sample, packed.outputs + width, buffers.dtype)
-            if packed.groups > 1
-            else None
-        )
+    def _product(self, operation: ops.Product, packed: Packed) -> None:
+        buffers, microkernel, convolution = self._buffers, packed.microkernel, packed.convolution
+        result, columns = Value(operation.size), microkernel.tiles.tall.columns
+        width, bias = len(packed.panels[0]) * columns, convolution.layer.bias
+        maker, sums = Epilogues(buffers, result.pixels, width), None
+        if len(packed.panels) > 1:
+            # Groups write their sums side by side, each over the overshoot of the one before.
+            sums = buffers.rows(result.pixels, convolution.outputs + width, buffers.dtype)
+        outputs, first = convolution.outputs // len(packed.panels), operation.epilogue[0]
         for group, panels in enumerate(packed.panels):
-            operand = self._operand(packed, group)
-            steps = microkernel.steps(packed.operand_channels)
             indirection = packed.geometry.indirection(
-                microkernel, operand, steps, buffers.capacity, columns * packed.is_depthwise
+                microkernel,
+                self._operand(operation.source, packed, group),
+                microkernel.steps(packed.operand_channels),
+                self._piece.capacity,
+                columns if convolution.is_depthwise else 0,
             )
             constants = packed.constants
-            constants = (
-                None if constants is None else constants[:, group * outputs : (group + 1) * outputs]
-            )
-            if constants is not None and packed.is_xnor and sums is None:
-                fused = fusion.after_mismatches(value, width, constants, bias)
+            if constants is not None:
+                constants = constants[:, group * outputs :][:, :outputs]
+            if sums is not None:
+                fused = [
+                    *maker.sums(packed.is_xnor, constants),
+                    epilogue.Store(sums[:, group * outputs :]),
+                ]
+            elif packed.is_xnor and bias is None and isinstance(first, ops.StoreSigns):
+                assert constants is not None and first.zero_until is None
+                fused = maker.signs_of_mismatches(constants, first)
             else:
-                fused = fusion.shift(constants, width)
-                if constants is not None and packed.is_xnor:
-                    fused = [epilogue.FromMismatches(padded(constants, width, np.int32))]
-                if sums is None:
-                    fused += [*fusion.shift(bias, width), *fusion.after(value, width)]
-                else:
-                    fused.append(epilogue.Store(sums[:, group * outputs :]))
-            self._multiply(microkernel, indirection, panels, fused, per_sample)
+                fused = maker.sums(packed.is_xnor, constants) + maker.shift(bias)
+                fused += maker.steps(operation.epilogue)
+            self._multiply(microkernel, indirection, panels, fused, result.pixels)
         if sums is not None:
-            width = round_up(packed.outputs, buffers.strip.columns)
-            buffers.pointwise(
-                sums,
-                [*fusion.shift(bias, width), *fusion.after(value, width)],
-                per_sample,
-                packed.outputs,
-            )
+            self._pointwise(sums, result, operation.epilogue, bias)
 
-    def _operand(self, packed: Packed, group: int) -> Array:
-        buffers = self._buffers
-        microkernel = packed.microkernel
-        per_sample = pixels(packed.size)
-        if packed.is_xnor and packed.groups == 1:
-            values = buffers.get_bits(packed.source)
-        else:
-            is_dense = isinstance(packed.layer, layers.Dense)
-            values = (buffers.stored if is_dense else buffers.get)(packed.source)[
-                :, group * packed.channels :
-            ]
-            values = (
-                buffers.pack_signs(values, per_sample, packed.channels)
-                if packed.is_xnor
-                else values
-            )
-        if packed.read:
-            values = self._widened(packed, values)
-            per_sample = pixels(packed.read[1])
+    def _operand(self, source: Value, packed: Packed, group: int) -> Array:
+        """One group's inputs, as its microkernel reads them."""
+        buffers, microkernel, convolution = self._buffers, packed.microkernel, packed.convolution
+        channels, rows = convolution.group_channels, source.pixels
+        array = buffers.get(source)[:, group * channels :]
+        if packed.is_xnor and source.encoding is Encoding.FLOAT:
+            signs = Value((channels, *source.size[1:]), Encoding.SIGN)
+            self._pointwise(array, signs, (ops.StoreSigns.of(signs),))
+            array = buffers.get(signs)
+        if packed.widened:
+            lines = Value(packed.widened[1], Encoding.SIGN)
+            array, rows = self._widened(packed, array, lines), lines.pixels
         if microkernel.operand_type is None:
-            return values
+            return array
         steps = microkernel.steps(packed.operand_channels)
-        operand = buffers.rows(
-            per_sample, steps * microkernel.operand_per_step, microkernel.operand_type
-        )
+        operand = buffers.rows(rows, steps * microkernel.operand_per_step, microkernel.operand_type)
         call = prepare_operand(
-            microkernel, values, operand, buffers.piece.count(per_sample), packed.operand_channels
+            microkernel, array, operand, self._piece.count(rows), packed.operand_channels
         )
-        buffers.add(call, 4 * steps * per_sample)
+        buffers.add(call, 4 * steps * rows)
         return operand
 
-    def _widened(self, packed: Packed, bits: Array) -> Array:
-        buffers, window, (_, height, width) = self._buffers, packed.window, packed.size
-        positions = np.where(window.inside(packed.size, 1), window.positions(packed.size, 1), -1)
-        lines = buffers.new_bits(height * len(positions), packed.operand_channels)
-        shape = (width, len(positions)), window.kernel[1], packed.pixel_bytes
-        buffers.add(
-            layout.widen_bits(
-                bits, copied(positions, np.int64), lines, buffers.piece.count(height), *shape
-            ),
-            8 * height * positions.size,
+    def _widened(self, packed: Packed, bits: Array, lines: Value) -> Array:
+        window, size = packed.convolution.window, packed.convolution.size
+        positions = copied(
+            np.where(window.inside(size, 1), window.positions(size, 1), -1), np.int64
         )
-        return lines
+        target = self._buffers.new_signs(lines, lines.channels)
+        shape = (size[2], len(positions)), window.kernel[1], packed.pixel_bytes
+        call = layout.widen_bits(bits, positions, target, self._piece.count(size[1]), *shape)
+        self._buffers.add(call, 8 * size[1] * positions.size)
+        return target
 
     def _multiply(
         self,
@@ -241,12 +218,10 @@ class Workspace:
         indirection: Indirection,
         panels: Array,
         fused: list[EpilogueStep],
-        per_sample: int,
+        rows: int,
     ) -> None:
-        call = product(
-            microkernel, indirection, panels, tuple(fused), self._buffers.piece.count(), len(panels)
-        )
-        vectors = len(panels) * microkernel.tiles.tall.vectors
+        samples, vectors = self._piece.count(), len(panels) * microkernel.tiles.tall.vectors
+        call = product(microkernel, indirection, panels, tuple(fused), samples, len(panels))
         self._buffers.add(
-            call, per_sample * vectors * (microkernel.cost * panels.shape[1] + 2 * len(fused))
+            call, rows * vectors * (microkernel.cost * panels.shape[1] + 2 * len(fused))
         )

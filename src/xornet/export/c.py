@@ -7,7 +7,7 @@ import textwrap
 import numpy as np
 
 from xornet.data.spelling import fold_letters, loose_codes
-from xornet.export.lowering import Buffer, Lowering, Op, Record
+from xornet.export.calls import Buffer, Calls, Op, Record
 from xornet.export.sources import (
     Constants,
     cell_columns,
@@ -38,28 +38,27 @@ _NEEDS_DOUBLE = (
 
 def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> str:
     input_type = "uint8" if interface.has_byte_pixels else "float64" if graph.scaling else "float32"
-    lowering = Lowering(graph, input_type)
+    calls = Calls(graph, input_type)
     columns = cell_columns(interface)
-    places, sizes = _placed(lowering)
+    places, sizes = _placed(calls)
     constants = Constants(_array, _record, "NULL")
 
     def address(buffer: Buffer) -> str:
-        if buffer is lowering.input or not buffer.length:
+        if buffer is calls.input or not buffer.length:
             return "input" if buffer.length else "NULL"
         return f"work->{'words' if buffer.is_bits else 'reals'} + {places[buffer]}"
 
-    calls = []
-    for number, op in enumerate(lowering.ops, 1):
+    lines = []
+    for number, op in enumerate(calls.ops, 1):
         arguments = [_named(text) for text in constants.arguments(op, number, address)]
-        buffers = [op.result, *[op.scratch] * (op.scratch is not None)]
-        calls.append(
-            "    "
-            f"xn_{op.function}({', '.join([*arguments, *(address(each) for each in buffers if each)])});\n"
-        )
+        arguments.append(address(op.result))
+        if op.scratch:
+            arguments.append(address(op.scratch))
+        lines.append(f"    xn_{op.function}({', '.join(arguments)});\n")
     sizes_text = {
-        "INPUTS": lowering.input.length,
-        "OUTPUTS": lowering.output.length,
-        "CELLS": len(columns) or lowering.input.length,
+        "INPUTS": calls.input.length,
+        "OUTPUTS": calls.output.length,
+        "CELLS": len(columns) or calls.input.length,
     }
     declarations = (
         f"enum {{ {', '.join(f'xn_{name} = {size}' for name, size in sizes_text.items())} }};\n"
@@ -70,16 +69,16 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     )
     api = "static inline " if is_header else ""
     declarations += _category_words(columns)
-    store = f"memcpy(output, {address(lowering.output)}, xn_OUTPUTS * sizeof(float));"
+    store = f"memcpy(output, {address(calls.output)}, xn_OUTPUTS * sizeof(float));"
     if graph.output_offset is not None:
         offsets = constants.text(graph.output_offset.ravel(), "output_offsets")
         store = (
             "for (int i = 0; i < xn_OUTPUTS; i++) "
-            f"output[i] = ({address(lowering.output)})[i] + xn_{offsets}[i];"
+            f"output[i] = ({address(calls.output)})[i] + xn_{offsets}[i];"
         )
     body = "".join(constants.definitions) + (
         f"\n{api}void xn_run(const xn_input *input, xn_output *output, xn_workspace *work) {{\n"
-        f"{''.join(calls)}    (void)work;\n    {store}\n}}\n"
+        f"{''.join(lines)}    (void)work;\n    {store}\n}}\n"
     )
     body += _answers(graph, interface, api) + (_encoder(columns, api) if columns else "")
     program = _program(graph, interface)
@@ -109,18 +108,18 @@ def source(graph: Graph, interface: Interface, prefix: str, is_header: bool) -> 
     )
 
 
-def _placed(lowering: Lowering) -> tuple[dict[Buffer, int], list[int]]:
+def _placed(calls: Calls) -> tuple[dict[Buffer, int], list[int]]:
     """Each buffer's offset, at the lowest gap among those still needed; and the reals and words in all."""
     last_use = {
         each: at
-        for at, op in enumerate(lowering.ops)
+        for at, op in enumerate(calls.ops)
         for each in op.arguments
         if isinstance(each, Buffer)
     }
-    last_use[lowering.output] = len(lowering.ops)
+    last_use[calls.output] = len(calls.ops)
     places: dict[Buffer, int] = {}
     live: list[Buffer] = []
-    for at, op in enumerate(lowering.ops):
+    for at, op in enumerate(calls.ops):
         live = [buffer for buffer in live if last_use.get(buffer, -1) >= at]
         for buffer in filter(None, (op.result, op.scratch)):
             places[buffer] = (
@@ -330,7 +329,8 @@ def _usage(interface: Interface, flash: int, ram: int) -> str:
             "int xn_predict(const xn_input input[xn_INPUTS], xn_workspace *work)",
             "const char *xn_label(int index)",
         )
-    functions += ["const char *xn_label(float output)"] * (interface.task == "logic")
+    if interface.task == "logic":
+        functions.append("const char *xn_label(float output)")
     lines = [
         *(f"  {function}" for function in functions),
         "",

@@ -25,6 +25,8 @@ _OPERATORS["float32"] = "Identity"
 
 
 class _Writer:
+    """The nodes, constants and shapes of the ONNX graph so far, and the names that are taken."""
+
     def __init__(self, is_qonnx: bool, taken: set[str]) -> None:
         self.is_qonnx, self._taken = is_qonnx, taken
         self.nodes: list[onnx.NodeProto] = []
@@ -328,5 +330,5 @@ def _labels(
         name = writer.add("Identity", index, output=writer.name("label"))
     else:
         name = writer.add("Gather", labels, index, output=writer.name("label"))
-    shape = [writer.batch, *[outputs] * (interface.task == "logic")]
+    shape = [writer.batch, outputs] if interface.task == "logic" else [writer.batch]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(labels.dtype), shape)

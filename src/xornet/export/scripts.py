@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from xornet.export.lowering import Buffer, Lowering, Record
+from xornet.export.calls import Buffer, Calls, Record
 from xornet.export.sources import (
     Constants,
     cell_columns,
@@ -72,23 +72,23 @@ def _settings(graph: Graph, interface: Interface, literal: Callable[[Any], str])
 
 def _calls(graph: Graph, constants: Constants) -> tuple[list[tuple[str, str]], str]:
     """Each call with the name of its result, and the name of the output."""
-    lowering = Lowering(graph, "float64")
-    names: dict[Buffer, str] = {lowering.input: "inputs"}
-    calls = []
-    for number, op in enumerate(lowering.ops, 1):
+    calls = Calls(graph, "float64")
+    names: dict[Buffer, str] = {calls.input: "inputs"}
+    lines = []
+    for number, op in enumerate(calls.ops, 1):
         names[op.result] = f"x{number}"
-        calls.append(
+        lines.append(
             (
                 names[op.result],
                 f"{op.function}({', '.join(constants.arguments(op, number, names.__getitem__))})",
             )
         )
-    output = names[lowering.output]
+    output = names[calls.output]
     if graph.output_offset is not None:
         offsets = constants.text(graph.output_offset.ravel(), "output_offsets")
-        calls.append(("outputs", f"add_offsets({output}, {offsets})"))
+        lines.append(("outputs", f"add_offsets({output}, {offsets})"))
         output = "outputs"
-    return calls, output
+    return lines, output
 
 
 def python(graph: Graph, interface: Interface) -> str:
@@ -144,10 +144,9 @@ def python(graph: Graph, interface: Interface) -> str:
         )
         if re.search(rf"\b{name}[.,]", code)
     ]
-    imports += [
-        "from array import array",
-        *["from types import SimpleNamespace"] * ("SimpleNamespace(" in code),
-    ]
+    imports.append("from array import array")
+    if "SimpleNamespace(" in code:
+        imports.append("from types import SimpleNamespace")
     return f'"""{heading}\n"""\n\n' + "\n".join(imports) + f"\n\n\n{code}"
 
 

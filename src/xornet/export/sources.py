@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xornet.export.lowering import Buffer, Op, Record
+from xornet.export.calls import Buffer, Op, Record
 from xornet.graph.graph import Graph
 from xornet.graph.interface import CLOCK, Column, Interface
 from xornet.graph.layers import Array

@@ -9,7 +9,7 @@ from xornet.graph.graph import Scaling
 from xornet.graph.layers import Array
 from xornet.kernels import rows
 from xornet.kernels.jit.memory import Transposed, allocate, padded, round_up, tile_shape
-from xornet.kernels.jit.threads import Step
+from xornet.kernels.jit.threads import Task
 from xornet.kernels.jit.variables import Slot
 from xornet.kernels.noise import drop_out
 from xornet.kernels.tiles import Tiling, tiling_for
@@ -42,7 +42,7 @@ class _Layer(NamedTuple):
 
 
 class Passes:
-    """Each layer's buffers for one batch, from which a `Trainer` gets the steps of its programs."""
+    """Each layer's buffers for one batch, from which a `Trainer` gets the tasks of its programs."""
 
     def __init__(self, state: State, settings: Settings, cursor: Cursor, is_sparse: bool) -> None:
         architecture = state.architecture
@@ -101,17 +101,17 @@ class Passes:
     def _cost(self, values_a_row: int, instructions: float = 1) -> int:
         return int(self._batch_size * values_a_row * instructions) // self._vector.lanes + 1
 
-    def load(self, feed: Feed, for_training: bool = False) -> list[Step]:
+    def load(self, feed: Feed, for_training: bool = False) -> list[Task]:
         def source(slot: Slot, scaling: Scaling | None = None) -> rows.Source:
             width = round_up(slot.columns, self._vector.lanes)
             table = scaling and padded(scaling.table(slot.columns), width, np.float64)
             return rows.Source(slot, slot.columns, self._cursor.batch_order, table)
 
-        def copy(found: rows.Source, target: Array) -> Step:
+        def copy(found: rows.Source, target: Array) -> Task:
             call = rows.load_rows(self._vector, found, target, self._rows, self._cursor.fault)
-            return Step(call, self._cost(found.columns, 4))
+            return Task(call, self._cost(found.columns, 4))
 
-        steps: list[Step] = []
+        tasks: list[Task] = []
         if isinstance(feed.x, Slot):
             inputs = source(feed.x, feed.x_scaling)
             if for_training and (strides := self._settings.pixel_strides):
@@ -121,40 +121,40 @@ class Passes:
             if feed.ramps:
                 loaded = self._buffer(inputs.columns, margin=1)
                 calls = feed.ramps.calls(self._vector, loaded, features, self._rows)
-                steps += copy(inputs, loaded), *map(Step, calls)
+                tasks += copy(inputs, loaded), *map(Task, calls)
             else:
-                steps.append(copy(inputs, features))
+                tasks.append(copy(inputs, features))
         targets = source(feed.y, feed.y_scaling)
         if feed.classes:
             smoothing = float(self._settings.label_smoothing * for_training)
             call = rows.load_one_hot(
                 self._vector, targets, self._targets, self._rows, feed.classes, smoothing
             )
-            steps.append(Step(call, self._cost(feed.classes, 3)))
+            tasks.append(Task(call, self._cost(feed.classes, 3)))
         else:
-            steps.append(copy(targets, self._targets))
+            tasks.append(copy(targets, self._targets))
         if feed.weights:
-            steps.append(copy(source(feed.weights), self._row_weights))
-        return steps
+            tasks.append(copy(source(feed.weights), self._row_weights))
+        return tasks
 
-    def binarise(self) -> list[Step]:
-        steps = []
+    def binarise(self) -> list[Task]:
+        tasks = []
         for layer in self._layers:
             if layer.plan.is_binary:
                 arrays = layer.views.weights[0, :, 1:], layer.effective[:, 1:]
                 call = normalisation.binarise(
                     layer.tiles.single, *arrays, layer.plan.inputs, layer.panels
                 )
-                steps.append(Step(call, layer.effective.size // 2))
-        return steps
+                tasks.append(Task(call, layer.effective.size // 2))
+        return tasks
 
-    def forward(self, feed: Feed, dropout: bool, measure: bool) -> list[Step]:
+    def forward(self, feed: Feed, dropout: bool, measure: bool) -> list[Task]:
         """`measure` makes batch norm use, and keep, the statistics of the batches."""
-        steps = []
+        tasks = []
         for index, layer in enumerate(self._layers):
             plan, inputs = layer.plan, self._activations[index]
             if dropout and self._rates[index]:
-                steps.append(self._drop(index, inputs[:, 1:], self._dropped[index][:, 1:]))
+                tasks.append(self._drop(index, inputs[:, 1:], self._dropped[index][:, 1:]))
                 inputs = self._dropped[index]
             first = int(plan.is_normalised)
             sink = Activate("identity" if plan.is_normalised else plan.activation, layer.sums)
@@ -162,7 +162,7 @@ class Passes:
             if index == 0 and isinstance(feed.x, SparseRows):
                 batch = self._sparse_batch(feed.x)
                 call = multiply_sparse(layer.tiles.single, batch, factors[1], sink, layer.panels)
-                steps.append(Step(call, self._cost(plan.outputs, 100)))
+                tasks.append(Task(call, self._cost(plan.outputs, 100)))
             else:
                 call = multiply(
                     layer.tiles,
@@ -173,19 +173,21 @@ class Passes:
                     layer.panels,
                     None,
                 )
-                steps.append(Step(call, self._cost(plan.outputs, plan.inputs + 4)))
+                tasks.append(Task(call, self._cost(plan.outputs, plan.inputs + 4)))
             if plan.is_normalised:
                 outputs = self._activations[index + 1][:, 1:]
                 call = normalisation.normalise(
                     layer.tiles.single, measure, self._norm(layer), outputs, self._cursor.start
                 )
-                steps.append(Step(call, self._cost(plan.outputs, 12)))
-        return steps
+                tasks.append(Task(call, self._cost(plan.outputs, 12)))
+        return tasks
 
-    def score(self, loss: str) -> Step:
+    def score(self, loss: str) -> Task:
         output, columns = self._state.architecture.output, self._layers[-1].plan.outputs
         shape = tile_shape(self._dtype, losses.ROWS_AT_ONCE)
-        most = -math.log(np.finfo(self._dtype).eps) if self._settings.scikit_learn else math.inf
+        loss_cap = math.inf
+        if self._settings.scikit_learn:
+            loss_cap = -math.log(np.finfo(self._dtype).eps)
         given = self._activations[-1][:, 1:], self._targets, self._row_weights
         head = losses.Head(
             *given,
@@ -194,32 +196,32 @@ class Passes:
             self.row_losses,
             self._rows,
             columns,
-            most,
+            loss_cap,
         )
         if output == "softmax":
             call = losses.softmax_loss(shape, loss == "cross-entropy", head)
         else:
             call = losses.pointwise_loss(shape, output, loss, head)
-        return Step(call, self._cost(columns + shape.lanes, 30))
+        return Task(call, self._cost(columns + shape.lanes, 30))
 
     def weigh(
         self, alpha: float, has_weights: bool, loss_scale: float, coefficients: Array
-    ) -> list[Step]:
+    ) -> list[Task]:
         """scikit-learn's weights and penalty for the batch."""
         squares = allocate([sum(layer.panels for layer in self._layers)], np.float64)
-        steps = []
+        tasks = []
         done = 0
         for layer in self._layers if alpha else ():
             weights = layer.views.weights[0, :, 1:]
             call = penalty.sum_squares(
                 layer.tiles.single, weights, layer.plan.inputs, layer.panels, squares[done:]
             )
-            steps.append(Step(call, weights.size // 4))
+            tasks.append(Task(call, weights.size // 4))
             done += layer.panels
         batch = has_weights, self._row_weights, self._rows
         return [
-            *steps,
-            Step(
+            *tasks,
+            Task(
                 penalty.weigh_batch(
                     *batch,
                     float(alpha),
@@ -232,18 +234,18 @@ class Passes:
             ),
         ]
 
-    def record(self) -> tuple[list[Step], list[tuple[Array, Array, Array]]]:
+    def record(self) -> tuple[list[Task], list[tuple[Array, Array, Array]]]:
         """For a float network: each layer's net inputs, activations and deltas, as the buffers hold them.
 
-        The passes never store the net inputs, so the steps returned repeat the products for them.
+        The passes never store the net inputs, so the tasks returned repeat the products for them.
         """
-        steps, arrays = [], []
+        tasks, arrays = [], []
         for index, layer in enumerate(self._layers):
             z = self._buffer(layer.deltas.shape[1])
             inputs, outputs = layer.plan[:2]
             factors = self._activations[index], layer.effective
-            steps.append(
-                Step(
+            tasks.append(
+                Task(
                     multiply(
                         layer.tiles,
                         *factors,
@@ -257,17 +259,17 @@ class Passes:
             )
             a = self._outputs if layer is self._layers[-1] else layer.sums
             arrays.append((z[:, :outputs], a[:, :outputs], layer.deltas[:, :outputs]))
-        return steps, arrays
+        return tasks, arrays
 
-    def store_outputs(self, target: Slot) -> Step:
+    def store_outputs(self, target: Slot) -> Task:
         start, columns = self._cursor.start, self._layers[-1].plan.outputs
-        return Step(
+        return Task(
             rows.store_rows(self._vector, self._outputs, target, start, self._rows, columns)
         )
 
-    def backward(self, feed: Feed, coefficients: Array) -> list[Step]:
+    def backward(self, feed: Feed, coefficients: Array) -> list[Task]:
         """Each layer passes its deltas down before its weights change."""
-        steps, rule = [], self._state.rule
+        tasks, rule = [], self._state.rule
         for index, layer in reversed(list(enumerate(self._layers))):
             plan, first = layer.plan, int(layer.plan.is_normalised)
             if plan.is_normalised:
@@ -276,9 +278,9 @@ class Passes:
                 call = normalisation.normalise_backward(
                     layer.tiles.single, self._norm(layer), layer.deltas, descend
                 )
-                steps.append(Step(call, self._cost(plan.outputs, 14)))
+                tasks.append(Task(call, self._cost(plan.outputs, 14)))
             if index:
-                steps += self._pass_down(index)
+                tasks += self._pass_down(index)
             weights, *moments = layer.views.weights[:, :, first:]
             descend = Descend(
                 rule,
@@ -298,16 +300,16 @@ class Passes:
                 call = descend_sparse(
                     layer.tiles.single, batch, layer.deltas, scratch, descend, layer.panels
                 )
-                steps.append(Step(call, 2 * weights.size))
+                tasks.append(Task(call, 2 * weights.size))
                 continue
             carry = allocate(weights.shape, self._dtype) if self._batch_size > 2 * STRETCH else None
             call = multiply(
                 layer.tiles, inputs, layer.deltas, descend, count, self._rows, layer.panels, carry
             )
-            steps.append(Step(call, self._cost(plan.outputs, count * (1 + 20 / self._batch_size))))
-        return steps
+            tasks.append(Task(call, self._cost(plan.outputs, count * (1 + 20 / self._batch_size))))
+        return tasks
 
-    def _pass_down(self, index: int) -> list[Step]:
+    def _pass_down(self, index: int) -> list[Task]:
         layer, below, lanes = self._layers[index], self._layers[index - 1], self._vector.lanes
         inputs, outputs = layer.plan.inputs, layer.plan.outputs
         flipped = allocate(
@@ -324,12 +326,12 @@ class Passes:
         call = multiply(
             below.tiles, layer.deltas, flipped, sink, self._rows, outputs, below.panels, None
         )
-        steps = [Step(flip, flipped.size // 2), Step(call, self._cost(inputs, outputs + 4))]
+        tasks = [Task(flip, flipped.size // 2), Task(call, self._cost(inputs, outputs + 4))]
         if self._rates[index]:
-            steps.append(self._drop(index, below.deltas, below.deltas))
-        return steps
+            tasks.append(self._drop(index, below.deltas, below.deltas))
+        return tasks
 
-    def _drop(self, index: int, source: Array, target: Array) -> Step:
+    def _drop(self, index: int, source: Array, target: Array) -> Task:
         columns = self._layers[index].plan.inputs
         seed = self._cursor.batch_seed
         call = drop_out(
@@ -342,7 +344,7 @@ class Passes:
             seed,
             index,
         )
-        return Step(call, self._cost(columns, 12))
+        return Task(call, self._cost(columns, 12))
 
     def _norm(self, layer: _Layer) -> normalisation.Norm:
         learned, statistics = layer.views.learned[0], layer.views.statistics[0]

@@ -12,7 +12,7 @@ from xornet.errors import DataError
 from xornet.graph.layers import Array
 from xornet.kernels.jit.calls import Call
 from xornet.kernels.jit.memory import allocate, copied
-from xornet.kernels.jit.threads import Program, Step, check_threads, thread_count, with_team
+from xornet.kernels.jit.threads import Program, Task, check_threads, thread_count, with_team
 from xornet.kernels.rows import LOOK_AHEAD
 from xornet.kernels.training import descent, epochs
 from xornet.training.examples import Examples
@@ -79,19 +79,19 @@ class Trainer:
         self._binarise = passes.binarise()
         self._score = passes.score(settings.loss)
         begin, coefficients = self._optimiser(settings)
-        steps = [begin, *passes.load(feed, for_training=True), *self._binarise]
+        tasks = [begin, *passes.load(feed, for_training=True), *self._binarise]
         if settings.scikit_learn:
             self._loss_scale = float(examples.outputs if settings.loss == "squared" else 1)
             has_weights = examples.weights is not None
-            steps += passes.weigh(
+            tasks += passes.weigh(
                 settings.scikit_learn.alpha, has_weights, self._loss_scale, coefficients
             )
-        steps += (
+        tasks += (
             *passes.forward(feed, dropout=True, measure=True),
             self._score,
             *passes.backward(feed, coefficients),
         )
-        self._training = self._loop(feed, steps, is_training=True)
+        self._training = self._loop(feed, tasks, is_training=True)
         self.epoch_cost = self._training.batch_cost * self.batches_an_epoch
         self._assessing: dict[object, _Loop] = {}
         self._is_calibrated = True
@@ -106,8 +106,8 @@ class Trainer:
             self.examples, self._order = examples, order
             self.batches_an_epoch = -(-len(examples.rows) // self.batch_size)
 
-    def _loop(self, feed: Feed, steps: list[Step], is_training: bool = False) -> _Loop:
-        program = Program(steps)
+    def _loop(self, feed: Feed, tasks: list[Task], is_training: bool = False) -> _Loop:
+        program = Program(tasks)
         call = self._cursor.loop(program, self._passes.row_losses, is_training)
         return _Loop(feed, call, program.cost + _CALL_COST * program.calls, program.most_parts)
 
@@ -115,7 +115,7 @@ class Trainer:
     def _threads(self) -> int:
         return thread_count(self._settings.threads)
 
-    def _optimiser(self, settings: Settings) -> tuple[Step, Array]:
+    def _optimiser(self, settings: Settings) -> tuple[Task, Array]:
         _, beta1, beta2, epsilon = settings.scikit_learn or (
             0,
             settings.momentum,
@@ -131,7 +131,7 @@ class Trainer:
         rates, epoch = self._cursor.rates, self._cursor.epoch
         kind = self.state.rule == "adam", settings.scikit_learn is None
         call = descent.begin_step(*kind, coefficients, fixed, self.state.powers, rates, epoch)
-        return Step(call), coefficients
+        return Task(call), coefficients
 
     @property
     def has_stepped(self) -> bool:
@@ -167,9 +167,9 @@ class Trainer:
     def last_batch(self) -> list[tuple[Array, Array, Array]]:
         """Each layer's net inputs, activations and deltas in the last step, if it changed no weights."""
         with self._lock:
-            steps, arrays = self._passes.record()
-            for step in steps:
-                step.call()
+            tasks, arrays = self._passes.record()
+            for task in tasks:
+                task.call()
         return arrays
 
     def calibrate(self) -> None:

@@ -160,7 +160,7 @@ class FlipBits(NamedTuple):
 
 
 class Compare(NamedTuple):
-    """To booleans, which only `StoreBits` and `ToSigns` take.
+    """To booleans, which only `StoreBits` takes.
 
     Given `ends`, it sets `zero_flag[0]` where `SignOrZero` would give 0.
     """
@@ -209,17 +209,6 @@ class StoreBits(NamedTuple):
         byte = place.column >> 3
         simd.store_bits([self.target.row(place.row) + byte], tile, self.flips + byte)
         return tile
-
-
-class ToSigns(NamedTuple):
-    if_true: Memory
-
-    def reach(self, extent: Extent) -> Reach:
-        return extent.by_channel(*self)
-
-    def apply(self, tile: Tile, place: Place) -> Any:
-        signs = place.channels(tile, self.if_true)
-        return simd.where(tile, signs, -signs)
 
 
 class Store(NamedTuple):

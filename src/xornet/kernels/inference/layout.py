@@ -49,7 +49,7 @@ def gather(
 
 @traced
 def _load_square(square: Shape, corner: Pointer, stride: Any, rows: Any, columns: Any) -> Tile:
-    """Rows past the last repeat it, and columns past the last are zero."""
+    """If the square overhangs the matrix, its extra rows repeat the last row, and its extra columns are 0."""
     starts = (corner + simd.minimum(rows - 1, row) * stride for row in range(square.rows))
     return simd.stack([square.load_first(start, columns) for start in starts])
 
@@ -63,9 +63,11 @@ def _poison(tile: Tile) -> Tile:
 
 @traced
 def _store_square(corner: Pointer, stride: Any, tile: Tile, rows: Any, columns: Any) -> None:
-    """Rows past the last land on it, before its own does.
+    """Store the first `rows` rows of a tile, without a branch.
 
-    Even with every lane masked off, a store to an unmapped page costs hundreds of cycles.
+    Each extra row is stored at the last row's address. That is harmless, because rows are stored from
+    the bottom up, so the last row overwrites them. Masking them off instead would be slow: a masked
+    store to an unmapped page costs hundreds of cycles.
     """
     for row, vector in reversed(list(enumerate(tile.each_row()))):
         store_first(corner + stride * simd.minimum(rows - 1, row), vector, columns)
@@ -201,7 +203,7 @@ def to_planes(
 
 @traced
 def _scatter_words(target: Matrix, row: Any, word: Any, words: Tile, count: Any) -> None:
-    """Given a `count`, lanes past it land on the last row, before its own lane does."""
+    """Each lane is a word of one row. As in `_store_square`, the last row overwrites any extra lanes."""
     lanes = [lane for vector in words.each_vector() for lane in simd.each_lane(vector)]
     for index, lane in reversed(list(enumerate(lanes))):
         target.row(row + (index if count is None else simd.minimum(count - 1, index)))[word] = lane
@@ -329,3 +331,24 @@ def widen_bits(
                 for byte in range(0, pixel_bytes, BLOCK):
                     block = _block(pixel + byte)[0] if position >= 0 else 0
                     _block(row + tap * pixel_bytes + byte)[0] = block
+
+
+@kernel(
+    reach=lambda shape, bits, target, rows, channels: [
+        reads(bits, rows, round_up(channels, shape.columns) // 8),
+        writes(target, rows, round_up(channels, shape.columns)),
+    ]
+)
+def unpack_signs(
+    part: int, parts: int, shape: Shape, bits: Matrix, target: Matrix, rows: int, channels: int
+) -> None:
+    """From bits to ±1. A tile of `shape` has one row, and whole bytes of columns."""
+    start, stop = share(part, parts, rows, 1)
+    for row in range(start, stop):
+        for column in range(0, channels, shape.columns):
+            target.store(_signs(shape, bits.row(row) + (column >> 3)), row, column)
+
+
+@traced
+def _signs(shape: Shape, bits: Pointer) -> Tile:
+    return where(simd.load_bits(bits, shape.vectors, shape.lanes), shape.full(1), -1)

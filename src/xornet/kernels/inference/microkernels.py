@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
-from xornet.kernels.jit.memory import Matrix, Shape, lanes_of, round_up, to_panels
+from xornet.kernels.jit.memory import Matrix, Shape, lanes_of, to_panels
 from xornet.kernels.jit.reach import reads, requires, writes
 from xornet.kernels.jit.staging import Static
-from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile, constant
-from xornet.kernels.tiles import Tiling, panel_vectors, tiling, tiling_for
+from xornet.kernels.tiles import Tiling, tiling
 
 FLOAT32 = np.dtype(np.float32)
 INT32 = np.dtype(np.int32)
@@ -42,6 +41,8 @@ class Microkernel(Static):
     """None if the inputs are used as they are."""
     steps_per_run: ClassVar[int] = 2**62
     """How many steps may pass before `settle`."""
+    most_terms: ClassVar[int] = 2**62
+    """How many products one sum may have before it could overflow."""
     cost: ClassVar[float] = 1.0
     """Vector instructions a step, for one row and one vector of outputs."""
 
@@ -194,7 +195,7 @@ class NibbleTables(Microkernel):
     operand_type = np.dtype(np.uint64)
     steps_per_run = 21
     cost = 0.6
-    MOST_CHANNELS = 2**16 - 1
+    most_terms = 2**16 - 1
 
     def source_width(self, channels: int) -> int:
         return (self.steps(channels) - 1) * 3 // 2 + 2
@@ -298,52 +299,6 @@ class BytePopcount(Microkernel):
 @cache
 def cached_microkernel(kind: Any, dtype: np.dtype[Any], vectors: int, rows: int) -> Microkernel:
     return kind(tiling(dtype, vectors, rows))
-
-
-def float_microkernel(dtype: np.dtype[Any], outputs: int) -> Microkernel:
-    # A row of a tile must make whole bytes when it is packed.
-    tall = tiling_for(dtype, round_up(outputs, 8)).tall
-    if dtype == FLOAT32 and tall.columns % 8:
-        return cached_microkernel(Microkernel, dtype, 2, 6)
-    if TARGET.vector_bytes == 64 and panel_vectors(outputs, tall.lanes, (tall.vectors, 5)) == 5:
-        # Five rows of five vectors would fit the registers, but run a quarter slower.
-        return cached_microkernel(Microkernel, dtype, 5, 4)
-    return cached_microkernel(Microkernel, dtype, tall.vectors, tall.rows)
-
-
-def fitted_to_regions(microkernel: Microkernel, region_rows: list[int]) -> Microkernel:
-    """One row less in a tile, if a small image's regions then leave clearly fewer rows unused."""
-    tall, short = microkernel.tiles.tall, microkernel.tiles.short.rows
-
-    def rows_run(height: int) -> int:
-        # A single row waits on its sums for as long as two rows take.
-        rests = [0, 2, *[short] * (short - 1), *[height] * height]
-        return sum(rows - rows % height + rests[rows % height] for rows in region_rows)
-
-    is_better = tall.rows > short + 1 and rows_run(tall.rows - 1) < 0.92 * rows_run(tall.rows)
-    return cached_microkernel(Microkernel, tall.dtype, tall.vectors, tall.rows - is_better)
-
-
-def binary_weight_microkernel(outputs: int) -> Microkernel:
-    """Without a vector permute, the weights are bytes of ±1 and take the float microkernel."""
-    if TARGET.vector_bytes == 64:
-        return cached_microkernel(SignTables, FLOAT32, panel_vectors(outputs, 16, (4, 3, 2, 1)), 6)
-    if TARGET.vector_bytes == 32:
-        return cached_microkernel(SignTables, FLOAT32, panel_vectors(outputs, 8, (3, 2, 1)), 3)
-    return float_microkernel(FLOAT32, outputs)
-
-
-def xnor_microkernel(terms: int, outputs: int) -> Microkernel:
-    """Every XNOR microkernel counts the bits that differ."""
-    lanes = lanes_of(INT32)
-    if TARGET.vector_bytes == 64 and TARGET.has("avx512vpopcntdq"):
-        vectors = panel_vectors(outputs, lanes, (4, 3, 2, 1))
-        return cached_microkernel(CarrySave, INT32, vectors, {4: 2, 3: 3}.get(vectors, 4))
-    if TARGET.vector_bytes >= 32 and terms <= NibbleTables.MOST_CHANNELS:
-        return cached_microkernel(
-            NibbleTables, INT32, 4 * panel_vectors(outputs, 4 * lanes, (2, 1)), 2
-        )
-    return cached_microkernel(BytePopcount, INT32, 2, 4)
 
 
 @kernel(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xornet.kernels.jit.staging import traced
 from xornet.kernels.jit.values import (
+    BOOL,
     BUILDER,
     Operand,
     Pointer,
@@ -79,6 +80,13 @@ def store_bits(rows: Sequence[Pointer], mask: Tile, flips: Pointer) -> None:
         builder.store(
             builder.xor(builder.bitcast(cell, word), flip), row.as_address_of(word), align=1
         )
+
+
+def load_bits(at: Pointer, vectors: int, lanes: int) -> Tile:
+    """One row of booleans, as `store_bits` packs them."""
+    builder, columns = BUILDER.get(), vectors * lanes
+    word = builder.load(at.as_address_of(ir.IntType(columns)), align=1)
+    return with_lanes(Tile(BOOL, [[builder.bitcast(word, llvm_type(BOOL, columns))]]), lanes)
 
 
 def read_only(name: str, content: NDArray[np.uint8]) -> Pointer:

@@ -51,7 +51,9 @@ _LINGER_SPINS = 20_000
 _RETIRE_SECONDS = 1.0
 
 
-class Step(NamedTuple):
+class Task(NamedTuple):
+    """One call of a program."""
+
     call: Call
     cost: int = 0
     """Roughly how many vector instructions it takes; 0 if it cannot be done in parts."""
@@ -60,12 +62,12 @@ class Step(NamedTuple):
 class Program(Table):
     """Calls to make in order, as a table: their number, then each one's frame and most parts."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.calls = len(steps)
-        self.cost = sum([step.cost for step in steps])
-        self.most_parts = max(max([step.cost for step in steps]) // PART_COST, 1)
-        entries: list[int | Call] = [len(steps)]
-        for call, cost in steps:
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.calls = len(tasks)
+        self.cost = sum([task.cost for task in tasks])
+        self.most_parts = max(max([task.cost for task in tasks]) // PART_COST, 1)
+        entries: list[int | Call] = [len(tasks)]
+        for call, cost in tasks:
             entries += call, cost // PART_COST
         super().__init__(entries)
 

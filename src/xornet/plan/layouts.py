@@ -1,4 +1,4 @@
-"""Where a value's elements lie. A buffer has a row for each pixel of each item, channels along it."""
+"""Where a value's elements lie. A value has a row for each pixel, with the channels along it."""
 
 import math
 from typing import NamedTuple
