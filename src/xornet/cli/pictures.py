@@ -29,7 +29,8 @@ _MOST_CHARTS = 8
 
 
 def draw(model: Model, data: str | None, kinds: Sequence[str], output: Path) -> None:
-    kinds = kinds or ["training"] * (output.suffix.lower() == ".gif" and data is not None)
+    if not kinds and output.suffix.lower() == ".gif" and data is not None:
+        kinds = ["training"]
     if data is None and set(kinds) - {"network", "loss"}:
         raise click.UsageError("That kind of picture needs DATA.")
     if len(kinds) > 1 and {"compare", "training"} & set(kinds):

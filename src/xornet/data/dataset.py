@@ -36,6 +36,8 @@ class Hints(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The arrays of a source that is no table, with the names and test rows that it gives."""
+
     name: str
     x: Array
     """Rows of any shape. More than one axis in a row makes it an image."""

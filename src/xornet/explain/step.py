@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from xornet.errors import SettingError
 from xornet.explain import telling
+from xornet.explain.numbers import LayerStep, StepNumbers
 from xornet.graph.layers import Array
 from xornet.network import NeuralNetwork
 from xornet.training.architecture import Architecture, Parameters
@@ -22,29 +23,8 @@ _NUDGE = 1e-6
 
 
 @dataclass(frozen=True)
-class LayerStep:
-    activation: str
-    weights: Array
-    z: Array
-    a: Array
-    delta: Array
-    """∂E/∂z."""
-    gradient: Array
-    finite_difference: Array | None
-    new_weights: Array
-
-
-@dataclass(frozen=True)
-class Step:
+class Step(StepNumbers):
     """`str` gives it for a terminal."""
-
-    x: Array
-    y: Array
-    loss: str
-    learning_rate: float
-    error: float
-    new_error: float
-    layers: list[LayerStep]
 
     def __str__(self) -> str:
         return telling.as_text(self)

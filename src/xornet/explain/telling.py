@@ -1,17 +1,13 @@
 """A step in words and formulas, for a terminal and as Markdown."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from xornet.explain.numbers import StepNumbers
+from xornet.graph.layers import Array
 from xornet.text import aligned
-
-if TYPE_CHECKING:
-    from xornet.explain.step import Step
-    from xornet.graph.layers import Array
 
 _SLOPES = {
     "sigmoid": "a(1 − a)",
@@ -56,7 +52,7 @@ def _written_out(inputs: Array, weights: Array, start: str = "") -> str:
     return " + ".join([start, *terms] if start else terms).replace("+ -", "- ")
 
 
-def _sections(step: Step) -> Iterator[_Section]:
+def _sections(step: StepNumbers) -> Iterator[_Section]:
     below, last = step.x, step.layers[-1]
     for number, layer in enumerate(step.layers, 1):
         rows = [
@@ -127,7 +123,7 @@ def _output_formulas(loss: str, activation: str) -> tuple[str, str]:
     return errors[activation], "a − y"
 
 
-def _opening(step: Step) -> str:
+def _opening(step: StepNumbers) -> str:
     sizes = "-".join(map(str, [len(step.x), *(len(layer.a) for layer in step.layers)]))
     x, y = (
         ", ".join(f"{value:g}" for value in values[:20]) + ", …" * (len(values) > 20)
@@ -139,7 +135,7 @@ def _opening(step: Step) -> str:
     )
 
 
-def _closing(step: Step) -> str:
+def _closing(step: StepNumbers) -> str:
     gaps = [
         np.abs(layer.gradient - layer.finite_difference).max()
         for layer in step.layers
@@ -149,7 +145,7 @@ def _closing(step: Step) -> str:
     return f"On this row E goes from {_number(step.error)} to {_number(step.new_error)}.{check}"
 
 
-def as_text(step: Step) -> str:
+def as_text(step: StepNumbers) -> str:
     parts = [_opening(step)]
     for title, formulas, table in _sections(step):
         body = "\n".join(
@@ -170,7 +166,7 @@ def _latex(formula: str) -> str:
     return formula
 
 
-def as_markdown(step: Step) -> str:
+def as_markdown(step: StepNumbers) -> str:
     parts = [_opening(step)]
     for title, formulas, (header, *rows) in _sections(step):
         table = "\n".join(

@@ -105,6 +105,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Interface:
+    """The task, labels and columns of a model. Prediction, scores and exports all follow it."""
+
     task: str = "regression"
     """"logic" has one yes-or-no answer in each output."""
     labels: tuple[Label, ...] = ()

@@ -15,6 +15,8 @@ MOST_REACH = 2**16
 
 @dataclass(frozen=True)
 class Window:
+    """Which pixels each output of a convolution or a pool sees. A tap is one place in its kernel."""
+
     kernel: Size
     stride: Size = (1, 1)
     dilation: Size = (1, 1)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from xornet.graph.layers import Array, PRelu, require
+from xornet.onnx.comparisons import Comparison, either
 from xornet.onnx.constants import batch_norm_of, evaluate, require_inference_mode
 from xornet.onnx.items import Filled, Item
 from xornet.onnx.operation import Handler, Operation
-from xornet.onnx.steps import Step, either
 from xornet.onnx.tensors import DTYPES, Tensor, compacted
 
 Operand = Tensor | Array
@@ -24,15 +24,15 @@ _CASES = {
 
 
 def on_cases(op: Operation) -> Item | None:
-    """The result worked out ahead, if all that varies are steps that ask the same question."""
-    steps = [item for item in op.inputs if isinstance(item, Step)]
+    """The result worked out ahead, if all that varies are comparisons that ask the same question."""
+    comparisons = [item for item in op.inputs if isinstance(item, Comparison)]
     if any(isinstance(item, Tensor) for item in op.inputs):
         return None
-    if not all(step.has_question_of(steps[0]) for step in steps):
+    if not all(each.has_question_of(comparisons[0]) for each in comparisons):
         return None
     arrays: list[Any] = []
     for index, item in enumerate(op.inputs):
-        if isinstance(item, Step):
+        if isinstance(item, Comparison):
             missing = (1,) * (op.rank + 1 - item.cases.ndim)
             arrays.append(item.cases.reshape(3, *missing, *item.cases.shape[1:]))
         else:
@@ -40,8 +40,8 @@ def on_cases(op: Operation) -> Item | None:
     shape = np.broadcast_shapes((1,) * (op.rank + 1), *(np.shape(each) for each in arrays))
     (result, *_) = evaluate(op.with_inputs(np.broadcast_to(arrays[0], shape), *arrays[1:]))
     require(result.dtype == op.dtype, "its result has another type than ONNX defines")
-    if steps:
-        return Step(steps[0].source.expanded(op.size), steps[0].pivot, result)
+    if comparisons:
+        return Comparison(comparisons[0].source.expanded(op.size), comparisons[0].pivot, result)
     return Filled(np.broadcast_to(result[0], op.size))
 
 
@@ -86,16 +86,18 @@ def _power(op: Operation) -> Tensor:
     return op.tensor().times(op.tensor())
 
 
-def compared(first: Operand, second: Operand, cases: tuple[int, ...]) -> Step:
+def compared(first: Operand, second: Operand, cases: tuple[int, ...]) -> Comparison:
     """`cases` says whether it is true where `first` is below, at and above `second`."""
     if not isinstance(first, Tensor):
         return compared(second, first, cases[::-1])
     if not isinstance(second, Tensor):
         require(not np.isnan(second).any(), "it compares with a constant that is not a number")
-        return Step.of(first, cases, bool, second)
+        return Comparison.of(first, cases, bool, second)
     # Two infinities that are equal would have a difference that is not a number.
     most = np.finfo(first.value.dtype).max
-    return Step.of(first.clipped(-most, most).plus(second.clipped(-most, most), -1), cases, bool)
+    return Comparison.of(
+        first.clipped(-most, most).plus(second.clipped(-most, most), -1), cases, bool
+    )
 
 
 def selected(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
@@ -151,7 +153,7 @@ def _cast(op: Operation) -> Item:
     """Rounding to a narrower float type, and wrapping integers round, follow for every operator."""
     tensor = op.tensor()
     if op.dtype.kind == "b":
-        return Step.of(tensor, (1, 0, 1), bool)
+        return Comparison.of(tensor, (1, 0, 1), bool)
     is_real = tensor.element not in DTYPES or DTYPES[tensor.element].kind == "f"
     return tensor.truncated() if is_real and op.dtype.kind != "f" else tensor
 
@@ -202,7 +204,7 @@ HANDLERS: dict[str, Handler] = {
     "Ceil": lambda op: op.tensor().affine(-1).activated("floor").affine(-1),
     "Pow": _power,
     "Where": _where,
-    "Sign": lambda op: Step.of(op.tensor(), (-(op.dtype.kind != "u"), 0, 1), op.dtype),
+    "Sign": lambda op: Comparison.of(op.tensor(), (-(op.dtype.kind != "u"), 0, 1), op.dtype),
     "BatchNormalization": _batch_norm,
     "Elu": lambda op: _leaky(op.tensor().activated("elu"), op.option("alpha", default=1.0)),
     "PRelu": lambda op: _leaky(op.tensor(), op.row_constant(1)),

@@ -12,6 +12,7 @@ from xornet.errors import ModelError
 from xornet.graph.graph import Graph, Scaling, check_size
 from xornet.graph.interface import Interface
 from xornet.graph.layers import require
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.items import Choice, Item, Labelled, WideInput
 from xornet.onnx.labels import find_interface
 from xornet.onnx.lookups import is_lookup, narrowed_range
@@ -20,7 +21,6 @@ from xornet.onnx.number_types import is_exact, range_of
 from xornet.onnx.operation import Context, Operation
 from xornet.onnx.operators import apply, identity_of
 from xornet.onnx.outline import Outline, require_one
-from xornet.onnx.steps import Step
 from xornet.onnx.tensors import DTYPES, Tensor, compacted
 from xornet.onnx.uses import ELEMENTWISE
 from xornet.onnx.values import InexactError, Refused, Value, to_graph
@@ -152,9 +152,9 @@ class _Importer:
         require(not isinstance(item, Choice), "its one output is ArgMax's; xornet needs the scores")
         if isinstance(item, Labelled):
             return item.scores
-        if not isinstance(item, Tensor | Step):
+        if not isinstance(item, Tensor | Comparison):
             raise ModelError("its output does not depend on its input")
-        return item.tensor if isinstance(item, Step) else item
+        return item.tensor if isinstance(item, Comparison) else item
 
     def _take(self, call: Call) -> None:
         node = call.node

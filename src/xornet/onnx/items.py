@@ -1,4 +1,4 @@
-"""What a name in an ONNX graph can stand for, apart from tensors, steps and constants."""
+"""What a name in an ONNX graph can stand for, apart from tensors, comparisons and constants."""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from xornet.graph.layers import Array, Size
-from xornet.onnx.steps import Step
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.tensors import Tensor
 
 
@@ -76,7 +76,7 @@ class Labelled:
     labels: Array
 
 
-Batched: TypeAlias = Tensor | Step | Filled | WideInput
+Batched: TypeAlias = Tensor | Comparison | Filled | WideInput
 Item: TypeAlias = Array | Batched | Lengths | Choice | Labelled
 
 

@@ -13,10 +13,10 @@ from xornet.graph.interface import Interface
 from xornet.graph.layers import Activation, Affine, Array, Softmax, require
 from xornet.graph.probabilities import ROUNDINGS
 from xornet.graph.structure import Reshape
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.constants import evaluate
 from xornet.onnx.items import Choice, Item, Labelled
 from xornet.onnx.operation import Handler, Operation
-from xornet.onnx.steps import Step
 from xornet.onnx.tensors import Tensor
 from xornet.onnx.uses import ELEMENTWISE
 from xornet.onnx.values import Refused, Value
@@ -73,7 +73,7 @@ def find_interface(
         if isinstance(item, Choice | Labelled) and _have_one_order(item.scores, scores):
             if len(item.labels) > 1:
                 interface = replace(numbered, labels=_plain(item.labels))
-        elif isinstance(item, Step) and _is_yes_or_no(item, scores, graph):
+        elif isinstance(item, Comparison) and _is_yes_or_no(item, scores, graph):
             tie_is_no = None if item.cases[1].any() else True
             interface = Interface("logic", (0, 1), is_imported=True, tie_is_no=tie_is_no)
         else:
@@ -113,10 +113,10 @@ def _before_scaling(value: Value) -> Value:
         (value,) = value.inputs
 
 
-def _is_yes_or_no(step: Step, scores: Tensor, graph: Graph) -> bool:
+def _is_yes_or_no(comparison: Comparison, scores: Tensor, graph: Graph) -> bool:
     middle = Interface("logic", (0, 1), is_imported=True).middle(graph)
-    is_at_middle = step.source.value is scores.value and np.all(step.pivot == middle)
-    below, at, above = step.cases
+    is_at_middle = comparison.source.value is scores.value and np.all(comparison.pivot == middle)
+    below, at, above = comparison.cases
     has_one_rule_for_ties = np.all(at == 0) or np.all(at == 1)
     return bool(
         is_at_middle and np.all(below == 0) and np.all(above == 1) and has_one_rule_for_ties

@@ -8,8 +8,8 @@ import numpy as np
 from xornet.graph.graph import check_size
 from xornet.graph.layers import Activation, Clip, require
 from xornet.graph.structure import MOST_PLACES, Embed, Rearrangement
+from xornet.onnx.comparisons import either
 from xornet.onnx.operation import Operation
-from xornet.onnx.steps import either
 from xornet.onnx.tensors import Tensor
 from xornet.onnx.values import InexactError, Value
 

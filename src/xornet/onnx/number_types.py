@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from xornet.graph.layers import require
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.items import Filled, Item, WideInput
 from xornet.onnx.operation import Operation
 from xornet.onnx.shapes import HANDLERS as MOVES
-from xornet.onnx.steps import Step
 from xornet.onnx.tensors import DTYPES, Tensor
 from xornet.onnx.values import InexactError
 
@@ -81,9 +81,13 @@ def _bounds_of(item: Item | None) -> Bounds:
     if isinstance(item, Tensor):
         assert item.bounds
         return item.bounds
-    assert isinstance(item, Step | Filled | np.ndarray)
+    assert isinstance(item, Comparison | Filled | np.ndarray)
     values = (
-        item.cases if isinstance(item, Step) else item.row if isinstance(item, Filled) else item
+        item.cases
+        if isinstance(item, Comparison)
+        else item.row
+        if isinstance(item, Filled)
+        else item
     )
     return (int(values.min()), int(values.max())) if values.size else (0, 0)
 

@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper, shape_inference
 
 from xornet.errors import ModelError
 from xornet.graph.layers import Array, Size, require
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.items import Batched, Filled, Item, Lengths, element_and_shape
-from xornet.onnx.steps import Step
 from xornet.onnx.tensors import DTYPES, Tensor, compacted
 from xornet.onnx.uses import Uses
 
@@ -37,6 +37,8 @@ class Context(NamedTuple):
 
 @dataclass(frozen=True)
 class Operation:
+    """A node, what its inputs stand for, and the import's context. Each handler takes one."""
+
     node: onnx.NodeProto
     inputs: list[Item | None]
     opset: int
@@ -126,9 +128,9 @@ class Operation:
         item = self.inputs[index]
         if isinstance(item, Filled):
             return self.constant_tensor(item.row)
-        if not isinstance(item, Tensor | Step):
+        if not isinstance(item, Tensor | Comparison):
             raise ModelError(f"its input {index + 1} must depend on the graph's input")
-        return item.tensor if isinstance(item, Step) else item
+        return item.tensor if isinstance(item, Comparison) else item
 
     def constant_tensor(self, row: Array) -> Tensor:
         origin = self.context.input
@@ -176,7 +178,7 @@ class Operation:
 
     def operand(self, index: int) -> Tensor | Array:
         """An input of an elementwise operator."""
-        if isinstance(self.inputs[index], Tensor | Step):
+        if isinstance(self.inputs[index], Tensor | Comparison):
             return self.tensor(index)
         return self.row_of(index, self.rank)
 

@@ -7,12 +7,12 @@ from onnx import helper
 
 from xornet.graph.layers import require
 from xornet.onnx import elementwise, labels, preprocessing, products, quantisers, reductions, shapes
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.constants import evaluate
 from xornet.onnx.items import Batched, Choice, Item, Labelled, Lengths, WideInput, element_and_shape
 from xornet.onnx.lengths import on_lengths, shape_of
 from xornet.onnx.number_types import check_inputs, on_wide_input, typed
 from xornet.onnx.operation import Handler, Operation
-from xornet.onnx.steps import Step
 from xornet.onnx.tensors import Tensor
 from xornet.onnx.uses import ELEMENTWISE
 
@@ -55,7 +55,7 @@ def apply(op: Operation) -> list[Item]:
         if isinstance(result, Tensor):
             result = result.expanded(op.size) if op.kind in ELEMENTWISE else result
             results[index] = typed(op, result)
-        elif isinstance(result, Step) and op.kind in ELEMENTWISE:
+        elif isinstance(result, Comparison) and op.kind in ELEMENTWISE:
             results[index] = replace(result, source=result.source.expanded(op.size))
         if isinstance(result, Tensor) and op.kind not in _OWN_SHAPES:
             _check_shape(result, [axis.dim_value for axis in inferred[index].tensor_type.shape.dim])

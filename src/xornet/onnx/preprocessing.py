@@ -6,10 +6,10 @@ import numpy as np
 
 from xornet.graph.layers import Array, require
 from xornet.graph.structure import Rearrangement, Slice, Take
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.elementwise import compared, selected
 from xornet.onnx.operation import Handler, Operation
 from xornet.onnx.shapes import gathered
-from xornet.onnx.steps import Step
 from xornet.onnx.tensors import Tensor
 
 
@@ -38,8 +38,8 @@ def _imputer(op: Operation) -> Tensor:
     return selected(is_missing, _by_column(op, "imputed_value_floats", 0), op.tensor())
 
 
-def _binarizer(op: Operation) -> Step:
-    return Step.of(op.tensor(), (0, 0, 1), op.dtype, op.option("threshold", default=0.0))
+def _binarizer(op: Operation) -> Comparison:
+    return Comparison.of(op.tensor(), (0, 0, 1), op.dtype, op.option("threshold", default=0.0))
 
 
 HANDLERS: dict[str, Handler] = {

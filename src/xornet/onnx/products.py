@@ -8,8 +8,8 @@ import numpy as np
 
 from xornet.graph.layers import Affine, Array, Dense, Signs, Size, Weighted, require
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
+from xornet.onnx.comparisons import without_gain
 from xornet.onnx.operation import Handler, Operation
-from xornet.onnx.steps import without_gain
 from xornet.onnx.tensors import Tensor, compacted
 from xornet.onnx.values import Value
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xornet.graph.layers import ACTIVATIONS, Array, require
+from xornet.onnx.comparisons import Comparison
 from xornet.onnx.items import Item
 from xornet.onnx.operation import Handler, Operation
-from xornet.onnx.steps import Step
 
 
 class _Rounding(NamedTuple):
@@ -70,7 +70,7 @@ def _quantise(op: Operation) -> Item:
     scale, zero = op.row_constant(1), op.row_constant(2)
     x = op.tensor().divided(scale).narrowed().plus(zero).narrowed()
     if (limits := _limits(op)) is None:
-        return Step.of(x, [(side - zero) * scale for side in (-1, 1, 1)], op.dtype)
+        return Comparison.of(x, [(side - zero) * scale for side in (-1, 1, 1)], op.dtype)
     x = x.clipped(*limits)
     function, side, shift, is_symmetric = _rounding(op)
     sizes = x.activated("abs") if is_symmetric else x
@@ -80,8 +80,8 @@ def _quantise(op: Operation) -> Item:
     return whole.plus(zero, -1).narrowed().times(scale)
 
 
-def _bipolar_quantise(op: Operation) -> Step:
-    return Step.of(op.tensor(), [side * op.row_constant(1) for side in (-1, 1, 1)], op.dtype)
+def _bipolar_quantise(op: Operation) -> Comparison:
+    return Comparison.of(op.tensor(), [side * op.row_constant(1) for side in (-1, 1, 1)], op.dtype)
 
 
 HANDLERS: dict[str, Handler] = {

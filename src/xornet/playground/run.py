@@ -43,6 +43,8 @@ def _as_bytes(values: Array) -> str:
 
 
 class Run:
+    """A tab's problem, network and trainer, from which its session gets each frame."""
+
     def __init__(self, config: Config, columns: list[Found], before: "Run | None") -> None:
         """Goes on from the weights of `before` if they fit."""
         self._config = config

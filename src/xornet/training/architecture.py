@@ -57,6 +57,8 @@ class Parameters(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
+    """A dense network without its weights. A `State` holds those, and a `Trainer` changes them."""
+
     sizes: tuple[int, ...]
     activation: str
     output: str

@@ -30,6 +30,8 @@ _SAMPLE_BUDGET, _SAMPLE_RESTARTS = 1e9, 4
 
 
 class AutomaticFit(Fit):
+    """A fit with a budget of work, and a sample of the rows by which it judges its progress."""
+
     def __init__(
         self,
         state: State,
@@ -106,7 +108,7 @@ class AutomaticFit(Fit):
         examples, loss = self.examples, self.history.loss[-1]
         if not examples.has_two_levels:
             return loss <= 1e-6 * self._baseline
-        if not examples.is_table:
+        if not examples.looks_like_rule:
             return loss <= 2e-3 * self._baseline
         has_dropout = self.settings.dropout or self.settings.input_dropout
         tolerance = (
@@ -131,7 +133,7 @@ class AutomaticFit(Fit):
             and architecture.output != "relu"
         ):
             return False
-        if examples.is_table and not examples.contradiction:
+        if examples.looks_like_rule and not examples.contradiction:
             return restarts < self.restarts and self._spent < self.budget
         if best_loss > 0.99 * self._baseline and not restarts:
             return True
@@ -141,7 +143,7 @@ class AutomaticFit(Fit):
     def _explain_failure(self) -> None:
         if self._best_values is not None:
             self.state.values[:] = self._best_values
-        rows = self.examples.rows if self.examples.is_table else self._sample
+        rows = self.examples.rows if self.examples.looks_like_rule else self._sample
         case = Case(
             self.state.architecture, self.state.parameters(), self.examples, rows, self.history
         )

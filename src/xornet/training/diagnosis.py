@@ -51,7 +51,7 @@ class Case:
 def diagnose(case: Case, loss: float, outputs: Array, baseline: float) -> list[Finding]:
     """The likeliest cause first; nothing if the network has learned."""
     examples = case.examples
-    if examples.is_table:
+    if examples.looks_like_rule:
         misses = np.abs(outputs - examples.targets(case.rows)) * examples.cares(case.rows)
         is_unsure = misses.max() > 0.46 * (np.ptp(examples.levels or examples.target_range) or 1)
         has_failed = examples.wrong(case.rows, outputs).any() or is_unsure
@@ -123,7 +123,7 @@ def _of_the_settings(case: Case) -> Iterator[Finding]:
         )
     if settings and settings.learning_rate is not None:
         rate = settings.learning_rate
-        usual = default_rate(case.architecture, settings.optimizer, examples.is_table)
+        usual = default_rate(case.architecture, settings.optimizer, examples.looks_like_rule)
         if not usual / 30 < rate < usual * 20:
             way = "high" if rate > usual else "low"
             yield Finding(
@@ -176,7 +176,7 @@ def _of_the_course(case: Case, outputs: Array) -> Finding:
     if history.restarts:
         doubt = (
             ""
-            if examples.is_table
+            if examples.looks_like_rule
             else ", or check that the inputs say something about the targets"
         )
         cause = f"It stalled from all {history.restarts + 1} starts, so it is probably too small"
@@ -184,7 +184,7 @@ def _of_the_course(case: Case, outputs: Array) -> Finding:
     halves = int((np.abs(outputs - sum(examples.target_range) / 2) < 0.1).all(axis=1).sum())
     sign = (
         f", with {halves} rows stuck halfway between no and yes"
-        if halves and examples.is_table
+        if halves and examples.looks_like_rule
         else ""
     )
     cure = "start again from other weights, or add hidden neurons"

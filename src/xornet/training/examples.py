@@ -105,7 +105,7 @@ class Examples:
         return pairs[0] if pairs and self.has_two_levels else None
 
     @cached_property
-    def is_table(self) -> bool:
+    def looks_like_rule(self) -> bool:
         """Whether this looks like a rule to be learned exactly, and not a sample with noise."""
         if self.is_rule:
             return True

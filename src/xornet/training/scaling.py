@@ -43,9 +43,9 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
     """Standardise what is far from ±1, wherever the weights can absorb that afterwards."""
     rows, first = examples.sample(SAMPLE_ROWS), architecture.layers[0]
     # A table is always centred: parity, for one, is learned at once from −1/+1 and hardly from 0/1.
-    choose = standardiser if examples.is_table else _if_needed
+    choose = standardiser if examples.looks_like_rule else _if_needed
     x_scaling = None if first.is_binary else choose(examples.x[rows])
-    if first.is_binary and not examples.is_table and isinstance(examples.x, np.ndarray):
+    if first.is_binary and not examples.looks_like_rule and isinstance(examples.x, np.ndarray):
         _check_digits(standardiser(examples.x[rows]))
     y_scaling = None
     if architecture.output == "identity" and not examples.levels:

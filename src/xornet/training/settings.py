@@ -97,10 +97,10 @@ class Settings:
         rows = len(examples.rows)
         batch_size = self.batch_size
         rate = self.learning_rate
-        batch_size = batch_size or _default_batch_size(architecture, rows, examples.is_table)
+        batch_size = batch_size or _default_batch_size(architecture, rows, examples.looks_like_rule)
         check_batch(architecture.precision, min(batch_size, rows))
         if rate is None:
-            rate = default_rate(architecture, self.optimizer, examples.is_table)
+            rate = default_rate(architecture, self.optimizer, examples.looks_like_rule)
         loss = examples.loss_for(architecture.output, self.loss)
         return dataclasses.replace(self, batch_size=batch_size, learning_rate=rate, loss=loss)
 
@@ -136,17 +136,17 @@ def _check_real(name: str, value: Any, limit: float) -> None:
         raise SettingError(f"{name} must be a number {allowed}, not {value!r}.")
 
 
-def _default_batch_size(architecture: Architecture, rows: int, is_table: bool) -> int:
+def _default_batch_size(architecture: Architecture, rows: int, is_rule: bool) -> int:
     # Batch norm sees a truth table's exact statistics only if it sees the whole table.
-    if is_table and architecture.precision != "float":
+    if is_rule and architecture.precision != "float":
         return 1024
     least = 32 if architecture.precision == "float" else 128
     return min(max(least, 1 << (rows // 128).bit_length() >> 1), 256)
 
 
-def default_rate(architecture: Architecture, optimizer: str, is_table: bool) -> float:
+def default_rate(architecture: Architecture, optimizer: str, is_rule: bool) -> float:
     widest = max(architecture.sizes[:-1])
     if optimizer == "adam":
-        return min(max(0.6 / widest, 0.001), 0.05 if is_table else 0.01)
-    rate = 0.5 if is_table and widest <= 32 else 0.1
+        return min(max(0.6 / widest, 0.001), 0.05 if is_rule else 0.01)
+    rate = 0.5 if is_rule and widest <= 32 else 0.1
     return rate if optimizer == "sgd" else rate / 5

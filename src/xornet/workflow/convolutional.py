@@ -31,6 +31,8 @@ _LEAST_STEPS, _MOST_EPOCHS = 600, 150
 
 
 class ConvolutionalJob(ArrayJob):
+    """Images split for validation, the PyTorch fit on them, and the calibration of its logits."""
+
     def __init__(
         self,
         dataset: Dataset,

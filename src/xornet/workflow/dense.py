@@ -20,6 +20,8 @@ _OUTPUTS = {"classification": "softmax", "logic": "sigmoid", "regression": "iden
 
 
 class DenseJob(ArrayJob):
+    """Scaled arrays, the fit that the recipe sets up for them, and the calibration of its logits."""
+
     def __init__(self, dataset: Dataset, options: Options, watcher: Watcher | None = None) -> None:
         super().__init__(dataset, options)
         self._random, self._watcher = seeded(options.seed), watcher

@@ -29,6 +29,8 @@ _MANY_ROWS = 128
 
 
 class LogicJob(Job):
+    """A truth table, and the fits of the ever larger networks that are tried on it."""
+
     def __init__(self, dataset: Dataset, options: Options, watcher: Watcher | None = None) -> None:
         if options.task not in (None, "logic"):
             raise SettingError(
@@ -77,9 +79,9 @@ class LogicJob(Job):
         least = max(min(inputs, 32), outputs, 2)
         if self.options.precision != "float":
             least = 4 * least if inputs < 4 else max(64, 2 * (rows * outputs) ** 0.5)
-        widths = [int(least)] * (least <= 16) + [
-            width for width in _WIDTHS if width >= least or width == _WIDTHS[-1]
-        ]
+        widths = [width for width in _WIDTHS if width >= least or width == _WIDTHS[-1]]
+        if least <= 16:
+            widths.insert(0, int(least))
         for width in dict.fromkeys(widths[:1] if self._examples.contradiction else widths):
             # A second hidden layer does more for a large table than more width does.
             yield (width,) if width <= 32 else (width, width)

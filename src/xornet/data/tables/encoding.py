@@ -49,9 +49,7 @@ def encode(columns: Sequence[tuple[Column, Array]]) -> Array:
     for column, values in columns:
         is_missing = np.isnan(values)
         filled = np.where(is_missing, column.fill or 0, values) if is_missing.any() else values
-        inputs += (
-            filled,
-            *(filled % period for period in column.periods),
-            *[is_missing] * column.flags_missing,
-        )
+        inputs += filled, *(filled % period for period in column.periods)
+        if column.flags_missing:
+            inputs.append(is_missing)
     return np.ascontiguousarray(np.array(inputs, np.float64).T)

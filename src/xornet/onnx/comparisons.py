@@ -21,14 +21,16 @@ from xornet.onnx.values import InexactError, Value
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class Comparison:
+    """A tensor that takes one of three values, by how its source compares with a pivot."""
+
     source: Tensor
     pivot: Array
     cases: Array
     """Along its first axis: the tensor's value where `source` is below, at and above `pivot`."""
 
     @classmethod
-    def of(cls, source: Tensor, cases: Any, dtype: Any, pivot: Any = 0) -> Step:
+    def of(cls, source: Tensor, cases: Any, dtype: Any, pivot: Any = 0) -> Comparison:
         pivot, cases = np.asarray(pivot), np.array(np.broadcast_arrays(*cases), dtype)
         return cls(source.expanded(np.broadcast_shapes(pivot.shape, cases.shape[1:])), pivot, cases)
 
@@ -40,7 +42,7 @@ class Step:
     def element(self) -> int:
         return helper.np_dtype_to_tensor_dtype(self.cases.dtype)
 
-    def has_question_of(self, other: Step) -> bool:
+    def has_question_of(self, other: Comparison) -> bool:
         return self.source == other.source and bool(np.all(self.pivot == other.pivot))
 
     @cached_property
