@@ -184,8 +184,9 @@ def selections():
 
 def activations():
     names = [name for name in ACTIVATIONS if name != "sign"]
+    sources = {"sqrt": 1 + names.index("abs"), "reciprocal": 1 + names.index("exp")}
     nodes = [
-        *(Node(Activation(name), (0,)) for name in names),
+        *(Node(Activation(name), (sources.get(name, 0),)) for name in names),
         Node(Concat(), tuple(range(1, len(names) + 1))),
     ]
     return Model(Graph((4,), tuple(nodes))), [[-80, -2.5, 0, 0.5], [1.5, 80, -1e-3, 3]]

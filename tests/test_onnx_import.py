@@ -351,7 +351,7 @@ def test_qonnx_quantisers():
             lambda g: g.Relu(g.LRN("x", size=3, name="odd")),
             r"LRN \(node 'odd'\): xornet does not support",
         ),
-        (lambda g: g.Add("x", g.Erf("x")), "Erf"),
+        (lambda g: g.Add("x", g.Atan("x")), "Atan"),
         (lambda g: g.Mystery("x", domain="com.example"), "com.example"),
         (lambda g: g.Softmax("x", axis=0), "Softmax.*along the batch"),
         (lambda g: g.Relu("x", slope=0.5), "Relu.*'slope' is not known"),
@@ -445,3 +445,42 @@ def test_the_cifar_model_agrees_with_onnx_runtime_also_when_saved(command, tmp_p
     assert (model.predict(x) == labels).sum() == 805
     assert model.summary().count(" packed: XOR") == 8
     assert float(command("eval", path, data, "--pixels", "-1,1").out.split()[1].rstrip("%")) > 79
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize(
+    "mapping", ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
+)
+def test_nearest_resizing_picks_the_pixels_that_the_runtime_does(rounding, mapping):
+    modes = {"nearest_mode": rounding, "coordinate_transformation_mode": mapping}
+    for scales in (2, 3), (0.5, 1.5), (0.7, 2.3), (1 / 3, 4 / 3):
+        g = Builder(2, 6, 9)
+        g.check(g.Resize("x", "", np.float32([1, 1, *scales]), **modes), real(3, 2, 6, 9))
+    for sides in [12, 4], [1, 10], [9, 6], [7, 15]:
+        g = Builder(2, 6, 9)
+        sizes = g.Concat(g.Shape("x", end=2), sides, axis=0)
+        g.check(g.Resize("x", "", "", sizes, **modes), real(3, 2, 6, 9))
+
+
+@pytest.mark.parametrize(
+    ("scales", "mode", "cause"),
+    [([1, 1, 2, 2], "linear", "only the mode nearest"), ([1.5, 1, 1, 1], "nearest", "the batch")],
+)
+def test_other_resizing_is_refused(scales, mode, cause):
+    g = Builder(2, 4, 4)
+    with pytest.raises(ModelError, match=cause):
+        convert(g.model(g.Resize("x", "", np.float32(scales), mode=mode)))
+
+
+@pytest.mark.parametrize(("size", "axis"), [((40,), -1), ((5, 7), -1), ((5, 7), 1), ((3, 4, 6), 2)])
+def test_layer_norm_keeps_its_digits_beside_a_large_mean(size, axis):
+    g = Builder(*size, opset=20)
+    own = (1, *size)[axis:]
+    normal = g.LayerNormalization("x", real(*own), real(*own), axis=axis)
+    g.check(g.Gelu(normal), 100 + real(3, *size), atol=2e-4)
+
+
+def test_integers_keep_their_type_through_resizing():
+    g = Builder(4, 2, 3, dtype=np.uint8)
+    larger = g.Resize(g.DepthToSpace("x", blocksize=2), "", np.float32([1, 1, 2, 1]))
+    g.check(g.Add(larger, larger), np.arange(184, 256).reshape(3, 4, 2, 3))

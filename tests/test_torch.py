@@ -268,3 +268,24 @@ def test_binarize_refuses_a_relu_call_that_would_make_every_sign_positive():
     with pytest.raises(xornet.SettingError, match="as a function before 'b'"):
         binarize(Net())
     assert isinstance(binarize(Net(), "binary-weight").b, BinaryLinear)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.GELU(),
+        nn.GELU("tanh"),
+        nn.SELU(),
+        nn.LayerNorm([8, 5, 6]),
+        nn.LayerNorm(6),
+        nn.Upsample(scale_factor=2),
+        nn.Upsample((15, 9)),
+        nn.PixelShuffle(2),
+    ],
+    ids=str,
+)
+def test_layers_of_small_real_networks_come_through(layer):
+    torch.manual_seed(0)
+    module, x = nn.Sequential(nn.Conv2d(3, 8, 1), layer).eval(), 3 * torch.randn(4, 3, 5, 6)
+    found = xornet.from_torch(module, x).run(x.numpy())
+    np.testing.assert_allclose(found, module(x).detach(), rtol=1e-5, atol=1e-5)

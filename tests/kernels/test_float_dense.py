@@ -14,7 +14,8 @@ def test_activations_are_within_a_few_ulps(name, dtype):
     magnitudes = np.concatenate([np.geomspace(1e-30, 80, 3000), np.linspace(0, 20, 2999)])
     z = np.concatenate([magnitudes, -magnitudes]).astype(dtype).reshape(-1, 7)
     found = Model(Graph.chain(7, [Activation(name)], dtype)).run(z)
-    exact = ACTIVATIONS[name](z.astype(np.longdouble))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        exact = ACTIVATIONS[name](z.astype(np.longdouble))
     np.testing.assert_allclose(found, exact.astype(float), rtol=4 * np.finfo(dtype).eps)
 
 

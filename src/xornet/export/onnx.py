@@ -17,10 +17,8 @@ from xornet.onnx.notes import Notes, write_notes
 
 OPSET, ML_OPSET, IR_VERSION = 13, 2, 8
 _QONNX = "qonnx.custom_op.general"
-_OPERATORS = {
-    name: name.title()
-    for name in ("relu", "sigmoid", "tanh", "abs", "exp", "sin", "elu", "round", "floor")
-}
+_SAME_NAMES = "relu sigmoid tanh abs exp sin erf sqrt reciprocal elu round floor"
+_OPERATORS = {name: name.title() for name in _SAME_NAMES.split()}
 _OPERATORS["float32"] = "Identity"
 
 

@@ -48,7 +48,7 @@ def to_bytes(graph: Graph, interface: Interface) -> bytes:
 def _oldest_version_for(graph: Graph, interface: Interface) -> int:
     def needs_version_2(layer: Layer) -> bool:
         if isinstance(layer, Activation):
-            return layer.name in ("floor", "float16", "float32")
+            return layer.name in ("floor", "float16", "float32", "erf", "sqrt", "reciprocal")
         return isinstance(layer, Divide | Mask | Embed) or "zero_until" in layer.arrays()
 
     if graph.output_offset is not None or interface.input_range or interface.tie_is_no:

@@ -47,6 +47,13 @@ def _sigmoid(z: Array) -> Array:
     return np.where(z >= 0, 1, small) / (1 + small)
 
 
+def _erf(z: Array) -> Array:
+    # Importing SciPy takes longer than most commands do.
+    from scipy.special import erf
+
+    return erf(z.astype(np.float64)).astype(z.dtype)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda z: np.maximum(z, 0),
     "sigmoid": _sigmoid,
@@ -57,6 +64,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "abs": np.abs,
     "exp": np.exp,
     "sin": np.sin,
+    "erf": _erf,
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
     "elu": lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
     "round": np.round,
     "floor": np.floor,

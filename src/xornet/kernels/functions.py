@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xornet.kernels.jit.simd import absolute, clip, floor, fma, maximum, round_to_even, sine, where
+from xornet.kernels.jit.simd import (
+    absolute,
+    clip,
+    floor,
+    fma,
+    maximum,
+    minimum,
+    round_to_even,
+    sine,
+    sqrt,
+    where,
+)
 from xornet.kernels.jit.staging import traced
 from xornet.kernels.jit.values import Tile, align
 
@@ -65,6 +76,24 @@ def _tanh(z: Tile) -> Any:
     return rise / (rise + 2)
 
 
+def _erf(z: Tile) -> Tile:
+    """By its Taylor series near 0, and further out as 1 − exp(−z²) times a polynomial in 1 / (2 + |z|)."""
+    terms, degree = (6, 7) if z.dtype == np.float32 else (13, 19)
+    series = [
+        2 / math.pi**0.5 * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(terms)
+    ]
+
+    def scaled_erfc(places: Any) -> Any:
+        return [math.erfc(size) * math.exp(size**2) for size in 16 / (3 * places + 5) - 2]
+
+    # Sizes from 0 to 6, past which erf is 1 even in float64, have the places from 1 to −1.
+    size = minimum(absolute(z), 6)
+    chebyshev = np.polynomial.chebyshev
+    fitted = chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_erfc, degree)).tolist()
+    far = 1 - exp(-size * size) * _polynomial((16 / 3) / (size + 2) - 5 / 3, fitted)
+    return where(size < 0.5, z * _polynomial(z * z, series), where(z < 0, -far, far))
+
+
 def _either(z: Tile, low: float) -> Tile:
     return where(z >= 0, align(z, 1)[1], low)
 
@@ -108,6 +137,9 @@ _WITHOUT_BACKWARD: dict[str, Callable[[Tile], Tile]] = {
     "signum": lambda z: where(z.equals(0), 0, _either(z, -1)),
     "abs": absolute,
     "sin": sine,
+    "erf": _erf,
+    "sqrt": sqrt,
+    "reciprocal": lambda z: 1 / z,
     "round": round_to_even,
     "floor": floor,
     "float16": _round_to_float16,

@@ -167,6 +167,22 @@ def _hard_swish(op: Operation) -> Tensor:
     return op.tensor().times(op.tensor().affine(1 / 6, 0.5).clipped(0, 1))
 
 
+def _gelu(op: Operation) -> Tensor:
+    x, form = op.tensor(), op.option("approximate", default="none")
+    require(form in ("none", "tanh"), f"its approximation {form!r} is not known")
+    if form == "tanh":
+        slope = (2 / np.pi) ** 0.5
+        step = x.times(x).affine(0.044715 * slope, slope).times(x).activated("tanh")
+    else:
+        step = x.affine(0.5**0.5).activated("erf")
+    return step.affine(0.5, 0.5).times(x)
+
+
+def _selu(op: Operation) -> Tensor:
+    alpha, gamma = op.option("alpha", default=1.67326319), op.option("gamma", default=1.05070102)
+    return _leaky(op.tensor().activated("elu"), alpha).affine(gamma)
+
+
 def _leaky(tensor: Tensor, slope: Any) -> Tensor:
     return tensor.per_channel(PRelu, slope)
 
@@ -189,6 +205,7 @@ HANDLERS: dict[str, Handler] = {
         name: _activation(name.lower())
         for name in ("Relu", "Sigmoid", "Tanh", "Abs", "Round", "Floor", "Exp", "Sin")
     },
+    **{name: _activation(name.lower()) for name in ("Erf", "Sqrt", "Reciprocal")},
     **dict.fromkeys(_CASES, lambda op: compared(op.operand(0), op.operand(1), _CASES[op.kind])),
     **dict.fromkeys(("Add", "Sum", "Mean"), _sum),
     **dict.fromkeys(("Max", "Min"), _extreme),
@@ -207,6 +224,8 @@ HANDLERS: dict[str, Handler] = {
     "Sign": lambda op: Comparison.of(op.tensor(), (-(op.dtype.kind != "u"), 0, 1), op.dtype),
     "BatchNormalization": _batch_norm,
     "Elu": lambda op: _leaky(op.tensor().activated("elu"), op.option("alpha", default=1.0)),
+    "Selu": _selu,
+    "Gelu": _gelu,
     "PRelu": lambda op: _leaky(op.tensor(), op.row_constant(1)),
     "LeakyRelu": lambda op: _leaky(op.tensor(), op.option("alpha", default=0.01)),
     "Clip": _clip,

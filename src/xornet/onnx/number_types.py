@@ -13,12 +13,13 @@ from xornet.graph.layers import require
 from xornet.onnx.comparisons import Comparison
 from xornet.onnx.items import Filled, Item, WideInput
 from xornet.onnx.operation import Operation
+from xornet.onnx.resizing import HANDLERS as RESIZINGS
 from xornet.onnx.shapes import HANDLERS as MOVES
 from xornet.onnx.tensors import DTYPES, Tensor
 from xornet.onnx.values import InexactError
 
 Bounds = tuple[int, int]
-_KEEPS_VALUES = {*MOVES, "Identity", "Dropout", "ArrayFeatureExtractor"}
+_KEEPS_VALUES = {*MOVES, *RESIZINGS, "Identity", "Dropout", "ArrayFeatureExtractor"}
 _NEVER_ROUNDS = {
     *_KEEPS_VALUES,
     *("Abs", "Neg", "Relu", "Clip", "Max", "Min", "Where", "Round", "Floor", "Ceil"),

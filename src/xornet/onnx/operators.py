@@ -6,7 +6,16 @@ import numpy as np
 from onnx import helper
 
 from xornet.graph.layers import require
-from xornet.onnx import elementwise, labels, preprocessing, products, quantisers, reductions, shapes
+from xornet.onnx import (
+    elementwise,
+    labels,
+    preprocessing,
+    products,
+    quantisers,
+    reductions,
+    resizing,
+    shapes,
+)
 from xornet.onnx.comparisons import Comparison
 from xornet.onnx.constants import evaluate
 from xornet.onnx.items import Batched, Choice, Item, Labelled, Lengths, WideInput, element_and_shape
@@ -21,6 +30,7 @@ HANDLERS: dict[str, Handler] = {
     **quantisers.HANDLERS,
     **products.HANDLERS,
     **reductions.HANDLERS,
+    **resizing.HANDLERS,
     **shapes.HANDLERS,
     **preprocessing.HANDLERS,
     **labels.HANDLERS,

@@ -29,13 +29,28 @@ def _reduce(op: Operation) -> Tensor:
         result = _summed(tensor, reduced)
     elif op.dtype.kind != "f":
         result = _summed(tensor, reduced).divided(count).truncated()
-    elif tensor.axes.index(0) in reduced:
-        result = _summed(tensor, reduced).divided(count)
     else:
-        result = _pooled(tensor, reduced, AveragePool)
+        result = _mean(tensor, reduced)
     if op.option("keepdims", default=1):
         return result
     return result.reshaped(tuple(n for axis, n in enumerate(tensor.size) if axis not in reduced))
+
+
+def _mean(tensor: Tensor, reduced: list[int]) -> Tensor:
+    if tensor.axes.index(0) in reduced:
+        return _summed(tensor, reduced).divided(math.prod(tensor.size[axis] for axis in reduced))
+    return _pooled(tensor, reduced, AveragePool)
+
+
+def _layer_norm(op: Operation) -> Tensor:
+    x = op.tensor()
+    rank = len(x.size)
+    reduced = list(range(op.axis(op.option("axis", default=-1), rank), rank))
+    centred = x.plus(_mean(x, reduced), -1)
+    variance = _mean(centred.times(centred), reduced).affine(1, op.option("epsilon", default=1e-5))
+    normal = centred.times(variance.activated("sqrt").activated("reciprocal"))
+    has_shift = len(op.inputs) > 2 and op.inputs[2] is not None
+    return normal.affine(op.row_constant(1), op.row_constant(2) if has_shift else 0)
 
 
 def _in_order(tensor: Tensor, first: list[int]) -> Tensor:
@@ -91,4 +106,5 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _reduce),
     **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"), _reduce),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    "LayerNormalization": _layer_norm,
 }

@@ -9,7 +9,7 @@ COMPARISONS = ("Less", "LessOrEqual", "Equal", "GreaterOrEqual", "Greater")
 _OTHER_ELEMENTWISE = """
     Abs Add And Binarizer BipolarQuant Cast CastLike Ceil Clip Div Dropout Elu Erf Exp Floor Gelu
     HardSigmoid HardSwish Identity IntQuant IsNaN LeakyRelu Log Max Mean Min Mul Neg Not Or Pow PRelu
-    Quant Reciprocal Relu Round Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tanh Where Xor
+    Quant Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tanh Where Xor
 """
 ELEMENTWISE = {*COMPARISONS, *_OTHER_ELEMENTWISE.split()}
 

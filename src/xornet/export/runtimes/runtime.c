@@ -417,6 +417,26 @@ static inline void xn_apply_step(const float *in, int32_t count, float *out) {
 }
 
 
+/* Abramowitz and Stegun's formula 7.1.26. The C libraries of small chips have no erff. */
+static inline void xn_apply_erf(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) {
+        const float z = in[i], t = 1 / (1 + 0.3275911f * fabsf(z));
+        const float sum = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+        out[i] = (float)((z > 0) - (z < 0)) * (1 - t * sum * expf(-z * z));
+    }
+}
+
+
+static inline void xn_apply_sqrt(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = sqrtf(in[i]);
+}
+
+
+static inline void xn_apply_reciprocal(const float *in, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = 1 / in[i];
+}
+
+
 static inline void xn_apply_floor(const float *in, int32_t count, float *out) {
     for (int32_t i = 0; i < count; i++) out[i] = floorf(in[i]);
 }

@@ -313,6 +313,26 @@ function apply_step(x) {
 }
 
 
+/* Abramowitz and Stegun's formula 7.1.26, which is right to 1.5e-7. */
+function apply_erf(x) {
+  return x.map((z) => {
+    const t = 1 / (1 + 0.3275911 * Math.abs(z));
+    const sum = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+    return Math.sign(z) * (1 - sum * Math.exp(-z * z));
+  });
+}
+
+
+function apply_sqrt(x) {
+  return x.map(Math.sqrt);
+}
+
+
+function apply_reciprocal(x) {
+  return x.map((z) => 1 / z);
+}
+
+
 function apply_floor(x) {
   return x.map((z) => Math.floor(z));
 }

@@ -296,6 +296,18 @@ def apply_sin(x, count):
     return [math.sin(z) for z in x]
 
 
+def apply_erf(x, count):
+    return [math.erf(z) for z in x]
+
+
+def apply_sqrt(x, count):
+    return [math.sqrt(z) if z >= 0 else math.nan for z in x]
+
+
+def apply_reciprocal(x, count):
+    return [1 / z if z else math.copysign(math.inf, z) for z in x]
+
+
 def apply_step(x, count):
     return [float(z >= 0) for z in x]
 
