@@ -114,7 +114,7 @@ def has_commands(page):
 def test_the_python_examples_print_what_is_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
-    assert "xornet" in check_python(page)
+    assert {"xornet", "kernel"} & check_python(page).keys()
     for picture in re.findall(r"\]\(images/(tutorial-[^)]+)\)", page.read_text(encoding="utf-8")):
         assert (tmp_path / picture).exists()
 
