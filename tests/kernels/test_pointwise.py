@@ -128,3 +128,13 @@ def test_above_zero_stays_false_at_zero_when_denormals_are_flushed(flush_denorma
     for graph in signum, folded[1]:
         assert Model(graph).run([[1, 0, -1]]).tolist() == [[1, 0, -1]]
     assert np.float32(1e-40) == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("channels", [3, 12, 20, 70])
+def test_floats_are_read_from_signs_after_any_operation(channels, dtype, walled):
+    random, sign, window = np.random.default_rng(0), Activation("sign"), Window((2, 2))
+    conv = Conv(random.integers(-2, 3, (channels, channels, 2, 2)).astype(dtype), window=window)
+    layers = [sign, conv, sign, MaxPool(window), AveragePool(window), sign]
+    x = random.normal(size=(3, channels, 6, 5)).astype(dtype)
+    assert_exact(Graph.chain(x.shape[1:], layers, dtype), x, walled)

@@ -67,8 +67,8 @@ class Epilogues:
     def _apply(self, layer: layers.PerChannel) -> EpilogueStep:
         by_channel = self._by_channel
         match layer:
-            case layers.Threshold(level, flip, np.ndarray() as ends):
-                signs = np.where(flip, -1, 1)
+            case layers.Threshold(level, flip, zero_until):
+                signs, ends = np.where(flip, -1, 1), level if zero_until is None else zero_until
                 return kernel.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
             case layers.Activation(name):
                 return kernel.Activate(name)

@@ -40,14 +40,10 @@ def lower(graph: Graph, watched: Mapping[int, Array] | None = None) -> Plan:
     return _Lowering(graph, watched or {}).plan()
 
 
-def _gives_signs(layer: Layer | None) -> TypeGuard[Threshold]:
-    return isinstance(layer, Threshold) and layer.zero_until is None
-
-
 class _Lowering:
     """The operations so far, and the values that hold each node's output as floats or as signs.
 
-    Every threshold stores bits. A reader that needs the other encoding has it made when it asks.
+    In float32, a threshold stores bits. A reader that needs the other encoding has it made when it asks.
     """
 
     def __init__(self, graph: Graph, watched: Mapping[int, Array]) -> None:
@@ -149,7 +145,7 @@ class _Lowering:
         """From registers that hold `source`, through the layer that computes `node` from it."""
         layer, inputs = self._graph.node(node)
         self._fused.add(node)
-        if _gives_signs(layer):
+        if self._gives_bits(layer):
             return (ops.StoreSigns(layer, self._new_signs(node), self._watched.get(node)),)
         step: ops.Step
         if isinstance(layer, Add | Multiply | Mask):
@@ -165,10 +161,15 @@ class _Lowering:
         """Folding moves a threshold before a pool, and leaves its flips as one at 0 after it."""
         readers = self._graph.readers[node]
         after = self._graph.layer(readers[0]) if len(readers) == 1 else None
-        if _gives_signs(after) and not after.level.any():
+        if self._gives_bits(after) and not after.level.any():
             self._fused.add(readers[0])
             return ops.FlipSigns(after.flip), ops.Store(self._new_signs(readers[0]))
         return (ops.Store(self._new_signs(node)),)
+
+    def _gives_bits(self, layer: Layer | None) -> TypeGuard[Threshold]:
+        """A float64 graph has no binary layers to read them, and tiles too narrow to fill bytes."""
+        is_sign = isinstance(layer, Threshold) and layer.zero_until is None
+        return is_sign and self._graph.dtype == "float32"
 
     def _new_floats(self, node: int) -> Value:
         self._floats[node] = Value(self._graph.sizes[node])
