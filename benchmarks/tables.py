@@ -136,6 +136,12 @@ def streaming():
         print_header("`predict`, 1M rows, s", "`read_csv`", "Start-up", "Network")
         print_row(whole, reading, start, 10 * tenth)
         print()
+        print_target(
+            "`predict`, against 2 × `read_csv` + start-up + network",
+            whole / (2 * reading + start + 10 * tenth),
+            1,
+            at_most=True,
+        )
         # A child starts with its parent's peak, so a small process has to launch these.
         script = "import sys; from timing import peak_mib; print(peak_mib(*sys.argv[1:]))"
         peaks = [

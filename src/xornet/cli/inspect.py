@@ -48,7 +48,8 @@ def evaluate(
         dataset, x = open_arrays(model, [data], pixels)
         if not task:
             interface = fitted_to_targets(model.interface, model.graph, dataset.targets)
-            model = Model(model.graph, interface, model.threads)
+            if interface is not model.interface:
+                model = Model(model.graph, interface, model.threads)
         scores = score(model, x, dataset.targets, dataset.cares)
         is_rule = dataset.is_truth_table
     if as_json:

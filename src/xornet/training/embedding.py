@@ -29,7 +29,7 @@ _SAMPLE_VALUES = 10_000_000
 _SAMPLE_ROWS = 30_000
 _FEW_CATEGORIES = 20
 _MOST_MATCHES, _MOST_MATCHES_A_COLUMN = 600, 200
-_ROWS_A_CODE = 50
+_ROWS_A_CODE, _ROWS_A_SLOPE = 50, 50
 _CODE_BITS, _CODE_BITS_IN_ALL = 8, 24
 """Random signs that tell apart the categories which have no feature of their own."""
 
@@ -151,7 +151,7 @@ def _unexplained(
 ) -> Array:
     """The targets less a linear fit on the numbers, which would be noise in a small category's mean."""
     numbers = np.flatnonzero(is_number)
-    if not 0 < len(numbers) <= len(targets[sample]) / _ROWS_A_CODE:
+    if not 0 < len(numbers) <= len(targets[sample]) / _ROWS_A_SLOPE:
         return targets
     x = inputs[sample, numbers].clip(-_CLIP, _CLIP)
     slopes = np.linalg.lstsq(x - x.mean(axis=0), targets[sample], rcond=1e-4)[0]

@@ -13,7 +13,7 @@ from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.kernels.training.losses import DONT_CARE
 from xornet.model import Model
-from xornet.text import aligned
+from xornet.text import aligned, counted
 from xornet.training import scaling
 from xornet.training.architecture import Architecture, Parameters
 from xornet.training.automatic import AutomaticFit
@@ -67,8 +67,8 @@ class LogicJob(Job):
         rows, inputs, outputs = self._sizes
         names = f" ({', '.join(self.dataset.input_names)})" if self.dataset.input_names else ""
         return [
-            f"Learning a truth table of {inputs} input{'s' * (inputs > 1)}{names}, "
-            f"{outputs} output{'s' * (outputs > 1)} and {rows:,} rows ({self.options.precision})."
+            f"Learning a truth table of {counted(inputs, 'input')}{names}, "
+            f"{counted(outputs, 'output')} and {rows:,} rows ({self.options.precision})."
         ]
 
     def _hidden_sizes(self) -> Iterator[tuple[int, ...]]:

@@ -48,9 +48,7 @@ class Times:
         seconds, is_bad = np.full(len(texts), np.nan), ~lacks_value(texts)
         texts = pc.utf8_lower(texts)
         forms = [*_FORMS, _PLAIN_DAYS] if unit == DAYS else [*_FORMS]
-        # "45m" may be metres, unless the column also has the likes of "1h 5m".
-        spelled = texts.filter(pc.match_substring_regex(texts, _SPELLED))
-        if unit or pc.any(pc.match_substring_regex(spelled, _TWO_PARTS)).as_py():
+        if unit or _has_two_parts(texts):
             forms.append(_SPELLED)
         for form in forms:
             if is_bad.any():
@@ -79,6 +77,12 @@ class Times:
             raise self._cells.error(
                 is_doubtful.argmax(), "may begin with hours or minutes: write it as H:MM:SS"
             )
+
+
+def _has_two_parts(texts: pa.Array) -> bool:
+    """A lone "45m" may be metres, unless its column also has the likes of "1h 5m"."""
+    spelled = texts.filter(pc.match_substring_regex(texts, _SPELLED))
+    return bool(pc.any(pc.match_substring_regex(spelled, _TWO_PARTS)).as_py())
 
 
 def _seconds(texts: pa.Array, form: str) -> Array:
