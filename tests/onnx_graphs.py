@@ -1,5 +1,7 @@
 """Writing ONNX graphs, and running them in ONNX Runtime."""
 
+import re
+
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
@@ -71,8 +73,11 @@ class Builder:
         self.imported = Model(*convert(proto))
         for found in self.imported.graph.forward(x), self.imported.run(x):
             np.testing.assert_allclose(found.astype(float), expected, rtol, atol, strict=True)
-        words = self.imported.summary().split()
-        return [word for word in words if word in ("float", "binary-weight", "xnor")]
+        return precisions(self.imported)
+
+
+def precisions(model):
+    return re.findall(r" (float|binary-weight|xnor|w\d+a\d+) +\d", model.summary())
 
 
 def whole(*shape):

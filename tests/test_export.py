@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from exports import STRICT, in_c, in_node, in_onnxruntime, in_python, in_qonnx, run, tool
+from integer_graphs import network
 from onnx_graphs import Builder
 from support import ROOT, SHARED, blobs, needs_shared
 
@@ -213,6 +214,11 @@ def stray_places():
     return Model(Graph.chain(6, layers)), [[1.9, -0.5, 3, 1, -1, 0], [4, -1e30, 1e30, 0, 1, -1]]
 
 
+def few_bits():
+    graph, x = network(1)
+    return Model(graph), x.reshape(len(x), -1).tolist()
+
+
 CASES = {
     case.__name__: functools.cache(case)
     for case in (
@@ -228,9 +234,11 @@ CASES = {
         activations,
         embedding,
         stray_places,
+        few_bits,
     )
 }
 CASES["xnor table"] = functools.cache(lambda: table("xnor"))
+CASES["w4a4 table"] = functools.cache(lambda: table("w4a4"))
 
 
 def inputs_of(model, rows):

@@ -60,8 +60,9 @@ def test_a_saved_model_is_the_same_model_and_the_same_bytes(tmp_path, precision,
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
-def test_a_version_2_file_gives_its_answers():
-    path = FIXTURE.with_stem("version2")
+@pytest.mark.parametrize("name", ["version2", "version2-integers"])
+def test_a_version_2_file_gives_its_answers(name):
+    path = FIXTURE.with_stem(name)
     expected = json.loads(path.with_suffix(".json").read_text())
     np.testing.assert_allclose(xornet.load(path).run(expected["x"]), expected["outputs"], 0, 1e-5)
 

@@ -60,23 +60,22 @@ def test_every_spelling_of_sign_is_packed(spelling):
 
 def test_a_bare_sign_keeps_its_zero_where_it_can_meet_one():
     g = Builder(8)
-    assert g.check(g.MatMul(g.Sign("x"), signs(8, 3))) == ["binary-weight"]
-    assert "Sign can give 0" in g.imported.summary()
+    assert g.check(g.MatMul(g.Sign("x"), signs(8, 3))) == ["w1a2"]
     after_relu = g.Sign(g.Relu(g.MatMul("x", real(8, 8))))
-    assert g.check(g.MatMul(after_relu, signs(8, 3))) == ["float", "binary-weight"]
+    assert g.check(g.MatMul(after_relu, signs(8, 3))) == ["float", "w1a2"]
 
 
 def test_a_bare_sign_of_real_sums_is_packed_and_still_gives_zero(tmp_path):
     g, x = Builder(16), whole(200, 16) / 4
     sums = g.Add(g.MatMul("x", whole(16, 20)), whole(20) / 4)
-    assert g.check(g.MatMul(g.Sign(sums), signs(20, 4)), x) == ["float", "xnor"]
+    assert g.check(g.MatMul(g.Sign(sums), signs(20, 4)), x) == ["w3a32", "xnor"]
     g.imported.save(tmp_path / "m")
     np.testing.assert_array_equal(xornet.load(tmp_path / "m").run(x), g.imported.run(x))
     assert (g.imported.run(x) % 2 == 1).any()
 
 
 @pytest.mark.parametrize(
-    ("mean", "precision"), [(2.0, "binary-weight"), (1.0, "xnor"), (2.5, "xnor"), (10.0, "xnor")]
+    ("mean", "precision"), [(2.0, "w1a2"), (1.0, "xnor"), (2.5, "xnor"), (10.0, "xnor")]
 )
 def test_a_bare_sign_of_whole_sums_packs_exactly_when_no_sum_gives_zero(mean, precision):
     g, ones = Builder(8), np.ones(4, np.float32)
@@ -112,7 +111,7 @@ def test_a_channels_last_network_as_keras_gives_it():
     x = g.Concat(g.Add(x, last(g.Conv(first(padded), signs(20, 20, 3, 3)))), x, axis=-1)
     x = last(g.MaxPool(first(x), kernel_shape=[2, 2]))
     dense = g.MatMul(g.Reshape(larq(g, x), [-1, 480]), signs(480, 40))
-    assert g.check(g.Add(dense, g.ReduceMean(x, [1, 2], keepdims=0))) == ["float", "xnor", "xnor"]
+    assert g.check(g.Add(dense, g.ReduceMean(x, [1, 2], keepdims=0))) == ["w3a32", "xnor", "xnor"]
     assert g.imported.summary().count("transpose") == 2
 
 

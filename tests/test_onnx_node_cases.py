@@ -9,6 +9,7 @@ from onnx_graphs import as_rows, in_runtime
 from support import ROOT
 
 from xornet import Model, ModelError
+from xornet.onnx import composites
 from xornet.onnx.importer import convert
 from xornet.onnx.operators import HANDLERS
 
@@ -20,7 +21,9 @@ WITHOUT_CASES = {
     "Scaler",
     "Imputer",
     "ZipMap",
-    "ArgMax",
+    "TopK",
+    "Trunc",
+    "MultiThreshold",
     "Shape",
     "Size",
     "Tile",
@@ -46,6 +49,9 @@ def has_passed(case):
     x = case.x.astype(float)
     if expected is None or not np.isfinite(x).all():
         return False
+    if case.model.graph.node[-1].op_type == "ArgMax":
+        assert model.predict(x).tolist() == expected.ravel().tolist()
+        return True
     for found in model.graph.forward(x), model.run(x):
         np.testing.assert_allclose(
             found.astype(float), as_rows(expected), 1e-3, 1e-6, err_msg=case.name, strict=True
@@ -56,11 +62,11 @@ def has_passed(case):
 def test_no_case_is_wrong_and_every_listed_operator_passes_some():
     cases = [each for case in stated_cases() for each in (case, with_batch_axis(case))]
     passed = [case for case in cases if has_passed(case)]
-    assert listed_operators() - WITHOUT_CASES <= {
-        name for case in passed for name in case.operators
-    }
+    assert listed_operators() - WITHOUT_CASES - (
+        composites.KINDS - {"QLinearConv", "QLinearMatMul"}
+    ) <= {name for case in passed for name in case.operators}
     assert len(passed) > 650
 
 
 def test_the_manual_lists_every_operator():
-    assert listed_operators() == {*HANDLERS, "CastLike", "Shape", "Size"}
+    assert listed_operators() == {*HANDLERS, *composites.KINDS, "CastLike", "Shape", "Size"}

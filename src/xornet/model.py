@@ -152,8 +152,9 @@ class Model:
         return self.interface.chances(self.graph, self.run(x))
 
     def summary(self) -> str:
-        """A table of the layers: precision, bytes, operations, and whether each runs packed."""
-        return summarise(self.graph, describe(self.graph))
+        """A table of the layers: precision, bits, bytes, operations, and how each one runs."""
+        is_compact = file.oldest_version_for(self.graph, self.interface) > 1
+        return summarise(self.graph, describe(self.graph), is_compact)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. Whatever happens, an existing file is replaced whole or kept."""

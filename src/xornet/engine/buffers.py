@@ -15,7 +15,7 @@ from xornet.kernels.jit.memory import Matrix, allocate, copied, padded, round_up
 from xornet.kernels.jit.threads import Task
 from xornet.kernels.rows import Source, load_rows, store_rows
 from xornet.plan.layouts import is_planar
-from xornet.plan.operations import Move, Plan, Value
+from xornet.plan.operations import Encoding, Move, Plan, Value
 
 _SLACK = 128
 """Elements after a buffer: a tile may read this far past a row's channels, and ignores what it finds."""
@@ -48,14 +48,20 @@ class Buffers:
         size = self.piece.capacity * pixels * columns
         return allocate([size + _SLACK], dtype)[:size].reshape(-1, columns)
 
-    def new_floats(self, value: Value, width: int) -> Array:
-        """Takes the most recently used buffer that fits, as it is likeliest to be in the cache."""
+    def new(self, value: Value, width: int) -> Array:
+        """For floats or integers. It takes the last buffer freed that fits, which may still be cached."""
+        dtype = np.dtype(np.uint8) if value.encoding is Encoding.INTEGER else self.dtype
         columns = round_up(width, self.strip.columns)
         size = self.piece.capacity * value.pixels * columns
-        if fits := [at for at, spare in enumerate(self._spare) if spare.size >= size]:
+        fits = [
+            at
+            for at, spare in enumerate(self._spare)
+            if spare.size >= size and spare.dtype == dtype
+        ]
+        if fits:
             self._owned[value] = self._spare.pop(fits[-1])
         else:
-            self._owned[value] = self.rows(value.pixels, columns, self.dtype).ravel()
+            self._owned[value] = self.rows(value.pixels, columns, dtype).ravel()
         return self.hold(value, self._owned[value][:size].reshape(-1, columns))
 
     def new_signs(self, value: Value, width: int) -> Array:
@@ -109,16 +115,24 @@ class Buffers:
         if picks is None and is_dense:
             return array[:, : source.channels].reshape(-1, channels)
         samples = array[:: source.pixels]
-        if is_planar(picks) and is_dense:
+        if is_planar(picks) and is_dense and array.dtype == self.dtype:
             # Only the caller's own values can be at fault.
             return self._from_planes(samples, target, allocate([1], np.int64))
-        result = self.rows(target.pixels, channels, self.dtype)
         if picks is None:
             picks = np.arange(math.prod(target.size)).reshape(target.pixels, -1)
         rows, columns = np.divmod(picks, source.channels)
-        offsets = copied(rows * (array.strides[0] // array.itemsize) + columns, np.int64)
+        offsets = rows * (array.strides[0] // array.itemsize) + columns
         counts = self.piece.count(), target.pixels, channels
-        self.add(layout.gather(samples, offsets, result, *counts), 2 * picks.size)
+        if channels >= self.strip.columns // 2 and (np.diff(offsets) == 1).all():
+            starts = copied(offsets[:, 0], np.int64)
+            result = self.rows(target.pixels, round_up(channels, self.strip.columns), array.dtype)
+            call = layout.gather_rows(self.strip, samples, starts, result, *counts)
+            self.add(call, picks.size / 4)
+        else:
+            result = self.rows(target.pixels, channels, array.dtype)
+            self.add(
+                layout.gather(samples, copied(offsets, np.int64), result, *counts), 2 * picks.size
+            )
         return result
 
     def _from_planes(self, samples: Array | Matrix, value: Value, fault: Array) -> Array:

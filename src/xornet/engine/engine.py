@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xornet.data.arrays import READABLE_TYPES
-from xornet.engine.speculation import variants
+from xornet.engine.speculation import packed_plans
 from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
 from xornet.graph.graph import Graph
@@ -30,14 +30,16 @@ class Engine:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._variants = variants(graph)
+        self._packed_plans = packed_plans(graph)
         self._dtype = np.dtype(graph.dtype)
         self._output_size = graph.sizes[-1]
         # Stores into image planes are much faster if they do not straddle cache lines.
         self._aligns_outputs = len(self._output_size) > 1
         # Large weights take longer to read than one row takes to multiply by them.
         weight_bytes = sum(
-            panels.nbytes for each in self._variants[0].packed.values() for panels in each.panels
+            panels.nbytes
+            for each in self._packed_plans[0].packed.values()
+            for panels in each.panels
         )
         self._team_cost = _TEAM_COST - weight_bytes // _BYTES_AN_INSTRUCTION
         widest = max(math.prod(size) for size in graph.sizes)
@@ -91,7 +93,10 @@ class Engine:
         widths = math.prod(self._graph.input_size), math.prod(self._output_size)
         pieces = [Piece(self._capacity, (dtype, self._dtype), widths) for _ in range(threads)]
         programs = [
-            [Workspace(variant, self._graph, piece).program for variant in self._variants]
+            [
+                Workspace(packed_plan, self._graph, piece).program
+                for packed_plan in self._packed_plans
+            ]
             for piece in pieces
         ]
         return Runner(pieces, programs)

@@ -7,6 +7,7 @@ import numpy as np
 from xornet.engine.buffers import Buffers, packed_flips
 from xornet.graph import layers
 from xornet.graph.layers import Array, unknown_layer
+from xornet.graph.quantisers import Quantise, Staircase
 from xornet.graph.structure import Add, Mask, Multiply
 from xornet.kernels.inference import epilogue as kernel
 from xornet.kernels.inference.epilogue import EpilogueStep
@@ -28,11 +29,12 @@ class Epilogues:
     def shift(self, shifts: Array | None) -> list[EpilogueStep]:
         return [] if shifts is None else [kernel.Shift(self._by_region(shifts))]
 
-    def sums(self, is_xnor: bool, constants: Array | None) -> list[EpilogueStep]:
+    def sums(self, inputs: ops.Encoding, constants: Array | None) -> list[EpilogueStep]:
         """From what a microkernel adds up, and its `Packed.constants`, to the layer's sums."""
-        if is_xnor and constants is not None:
-            return [kernel.FromMismatches(padded(constants, self._width, np.int32))]
-        return self.shift(constants)
+        if inputs is ops.Encoding.FLOAT or constants is None:
+            return self.shift(constants)
+        table = padded(constants, self._width, np.int32)
+        return [kernel.FromIntegers(table, inputs is ops.Encoding.SIGN)]
 
     def signs_of_mismatches(self, largest: Array, step: ops.StoreSigns) -> list[EpilogueStep]:
         """A threshold right after an XNOR layer compares its counts themselves, as integers."""
@@ -52,8 +54,10 @@ class Epilogues:
                 return [kernel.Combine(operation, buffers.get(other), other.channels > 1, spread)]
             case ops.Store(target) if target.encoding is ops.Encoding.SIGN:
                 return [kernel.Store(buffers.new_signs(target, target.channels).view(np.int32))]
+            case ops.Store(target) if target.encoding is ops.Encoding.INTEGER:
+                return [kernel.StoreBytes(self._new(target), float(target.low))]
             case ops.Store(target):
-                return [kernel.Store(buffers.new_floats(target, self._width))]
+                return [kernel.Store(self._new(target))]
             case ops.StoreSigns(threshold, target, zero_until):
                 compare = kernel.Compare(self._by_region(threshold.level, np.nan))
                 if zero_until is not None:
@@ -70,6 +74,15 @@ class Epilogues:
             case layers.Threshold(level, flip, zero_until):
                 signs, ends = np.where(flip, -1, 1), level if zero_until is None else zero_until
                 return kernel.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
+            case Quantise(scale, shift, low, high):
+                clip = kernel.Clip(*(by_channel(np.full(len(scale), end)) for end in (low, high)))
+                return kernel.Quantise(by_channel(scale), by_channel(shift), clip)
+            case Staircase(levels, flip, low):
+                table = np.full((2 ** len(levels).bit_length() - 1, len(flip)), np.nan)
+                table[: len(levels)] = levels
+                starts, signs = np.where(flip, layer.high, low), np.where(flip, -1, 1)
+                tables = by_channel(table), by_channel(starts), by_channel(signs)
+                return kernel.Staircase(kernel.Steps(len(table)), *tables)
             case layers.Activation(name):
                 return kernel.Activate(name)
             case layers.Affine(scale, shift):
@@ -81,6 +94,9 @@ class Epilogues:
             case layers.Clip(low, high):
                 return kernel.Clip(by_channel(low), by_channel(high))
         raise unknown_layer(layer)
+
+    def _new(self, target: ops.Value) -> Array:
+        return self._buffers.new(target, self._width)
 
     def _store_bits(self, target: ops.Value, flip: Array) -> EpilogueStep:
         bits = self._buffers.new_signs(target, self._width)

@@ -17,17 +17,17 @@ from xornet.kernels.inference.product import Indirection
 from xornet.kernels.jit.memory import copied
 
 
-class Span(NamedTuple):
+class Stretch(NamedTuple):
     """Along one axis: some outputs, and which of their taps are inside the image."""
 
     outputs: Array
     inside: Array
 
 
-def _spans(inside: Array, within_margins: Array) -> list[Span]:
+def _stretches(inside: Array, within_margins: Array) -> list[Stretch]:
     changes = np.diff(np.hstack([inside, within_margins]), axis=0).any(axis=1)
     starts = [0, *np.flatnonzero(changes) + 1, len(inside)]
-    return [Span(np.arange(start, stop), inside[start]) for start, stop in pairwise(starts)]
+    return [Stretch(np.arange(start, stop), inside[start]) for start, stop in pairwise(starts)]
 
 
 class Geometry:
@@ -46,7 +46,8 @@ class Geometry:
         """
         self.sides = window.output_sides(size)
         down, across = (
-            _spans(window.inside(size, axis), window.inside(size, axis, margins)) for axis in (0, 1)
+            _stretches(window.inside(size, axis), window.inside(size, axis, margins))
+            for axis in (0, 1)
         )
         self.regions = [(rows, columns) for rows in down for columns in across]
         self._window, self._size = read or (window, size)

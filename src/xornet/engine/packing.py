@@ -1,5 +1,6 @@
 """A layer's weights, packed for its microkernel."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,12 @@ from xornet.engine.indirection import Geometry
 from xornet.engine.selection import select
 from xornet.graph.layers import Array, Size
 from xornet.graph.spatial import Window
+from xornet.kernels.jit.memory import padded
 from xornet.plan.operations import Convolution, Encoding
 
 _WIDENING_GAIN = 0.85
 """Widening costs a pass of its own, so it must cut the steps to this share."""
+_MANY_PIXELS = 32
 
 
 class Packed:
@@ -51,21 +54,39 @@ class Packed:
         if self.widened:
             weights = np.pad(weights, ((0, 0), (0, 8 * self.pixel_bytes - self._channels), (0, 0)))
             weights = weights.reshape(self._window.kernel[0], -1, convolution.outputs)
-        if self.microkernel.operand_type is None and not convolution.origin:
-            weights = weights.astype(self.microkernel.tiles.tall.dtype, copy=False)
+        if math.prod(self.geometry.sides) >= _MANY_PIXELS:
+            # Each weight is read many times, so converting it once is worth the memory.
+            weights = weights.astype(self.microkernel.weight_type or weights.dtype, copy=False)
         groups = 1 if convolution.is_depthwise else convolution.groups
         return [self.microkernel.pack(group) for group in np.split(weights, groups, axis=2)]
 
     @cached_property
+    def tall_panels(self) -> list[Array]:
+        """Those that tall tiles read.
+
+        A dense layer is quickest on bytes for a few rows, and on 16-bit weights for many, if its
+        microkernel multiplies those. So it keeps both.
+        """
+        if self.convolution.origin and self.microkernel.weight_type == np.int16:
+            return [padded(panels, panels.shape[-1], np.int16) for panels in self.panels]
+        return self.panels
+
+    @cached_property
     def constants(self) -> Array | None:
-        """(regions, outputs): what the padding adds and, for XNOR, the sum if no bit differs."""
+        """(regions, outputs): what the padding adds, and the sum if the microkernel's own is 0."""
         inside, pad_value = self.geometry.inside, self.convolution.pad_value
-        if not self.is_xnor and not pad_value:
+        inputs, span = self.convolution.inputs, self.convolution.span
+        if inputs is Encoding.FLOAT and not pad_value:
             return None
         tap_sums = self.convolution.by_tap().sum(axis=1, dtype=np.float64)
         constants = pad_value * (~inside @ tap_sums)
-        if not self.is_xnor:
+        if inputs is Encoding.FLOAT:
             return constants
+        if inputs is Encoding.INTEGER:
+            assert span
+            constants += (span.low + self.microkernel.operand_offset) * (inside @ tap_sums)
+            # The layer's sums fit 32 bits, so it does no harm if their two parts wrap round.
+            return constants.astype(np.int64).astype(np.int32)
         is_read = inside
         if self.widened:
             # A widened line is read whole, with zero bits, which stand for −1, as its padding.

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xornet.engine.packing import Packed
-from xornet.graph.folding import rewritten
 from xornet.graph.graph import Graph, Node
 from xornet.graph.layers import Array, Threshold
 from xornet.graph.probabilities import unmoved
+from xornet.graph.rewriting import Replacements, rewritten
 from xornet.plan.lowering import lower
 from xornet.plan.operations import Plan, Product
 
@@ -20,26 +20,26 @@ _NARROW = 1e-3
 """How wide a threshold's zeros may be, beside its level or 1, for them to count as rare."""
 
 
-class Variant(NamedTuple):
+class PackedPlan(NamedTuple):
     """A plan, and the packed weights of its products by their nodes."""
 
     plan: Plan
     packed: dict[int, Packed]
 
 
-def variants(graph: Graph) -> list[Variant]:
+def packed_plans(graph: Graph) -> list[PackedPlan]:
     """The plan to run and, if that one leaves out zeros, the exact one after it."""
-    exact = _variant(lower(graph), graph.dtype, {})
+    exact = _packed_plan(lower(graph), graph.dtype, {})
     quick, watched = _speculated(graph)
     if quick is graph:
         return [exact]
-    return [_variant(lower(quick, watched), graph.dtype, exact.packed), exact]
+    return [_packed_plan(lower(quick, watched), graph.dtype, exact.packed), exact]
 
 
 def describe(graph: Graph) -> dict[int, tuple[str, str]]:
     """For a summary: the precision that each layer with weights runs in, and remarks."""
     quick, watched = _speculated(graph)
-    packed = _variant(lower(quick), graph.dtype, {}).packed
+    packed = _packed_plan(lower(quick), graph.dtype, {}).packed
     runs = {node: (quick.precision(node) or "", each.remark) for node, each in packed.items()}
     return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, unpacked"))
 
@@ -60,15 +60,19 @@ def _speculated(graph: Graph) -> tuple[Graph, dict[int, Array]]:
     return quick, {value: ends[value] for value in rare}
 
 
-def _variant(plan: Plan, dtype: str, others: dict[int, Packed]) -> Variant:
+def _packed_plan(plan: Plan, dtype: str, others: dict[int, Packed]) -> PackedPlan:
     """Weights that are packed alike in `others` are shared."""
     packed = {}
     for product in plan.operations:
         if isinstance(product, Product):
             node, convolution = product.node, product.convolution
-            is_alike = node in others and others[node].convolution.inputs is convolution.inputs
+            other = others[node].convolution if node in others else None
+            is_alike = other and (other.inputs, other.span) == (
+                convolution.inputs,
+                convolution.span,
+            )
             packed[node] = others[node] if is_alike else Packed(convolution, np.dtype(dtype))
-    return Variant(plan, packed)
+    return PackedPlan(plan, packed)
 
 
 def _has_rare_zeros(graph: Graph, value: int) -> bool:
@@ -76,7 +80,7 @@ def _has_rare_zeros(graph: Graph, value: int) -> bool:
     layer, (source,) = graph.node(value)
     assert isinstance(layer, Threshold) and layer.zero_until is not None
     source = unmoved(graph, source)
-    if source == 0 or graph.holds_integers(source):
+    if source == 0 or graph.spans[source]:
         return False
     starts, ends = layer.level[layer.has_zeros], layer.zero_until[layer.has_zeros]
     is_finite = np.isfinite([starts, ends]).all()
@@ -84,7 +88,7 @@ def _has_rare_zeros(graph: Graph, value: int) -> bool:
 
 
 def _without_zeros(graph: Graph, values: list[int]) -> Graph:
-    replacements = {}
+    replacements: Replacements = {}
     for value in values:
         layer, inputs = graph.node(value)
         assert isinstance(layer, Threshold)

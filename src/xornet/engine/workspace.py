@@ -8,7 +8,7 @@ from xornet.engine.buffers import Buffers, packed_flips
 from xornet.engine.epilogues import Epilogues
 from xornet.engine.indirection import Geometry
 from xornet.engine.packing import Packed
-from xornet.engine.speculation import Variant
+from xornet.engine.speculation import PackedPlan
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Softmax, Threshold
 from xornet.graph.spatial import AveragePool
@@ -18,7 +18,7 @@ from xornet.kernels.inference.batches import Piece
 from xornet.kernels.inference.epilogue import EpilogueStep
 from xornet.kernels.inference.microkernels import Microkernel, prepare_operand
 from xornet.kernels.inference.product import Indirection, product
-from xornet.kernels.jit.memory import allocate, copied, padded, round_up, tile_shape
+from xornet.kernels.jit.memory import allocate, copied, lanes_of, padded, round_up, tile_shape
 from xornet.kernels.jit.threads import Program
 from xornet.kernels.softmax import softmax
 from xornet.plan import operations as ops
@@ -31,8 +31,8 @@ _WIDE_SOFTMAX = 256
 class Workspace:
     """Builds `program`, with kernel calls for each operation, in buffers that the calls keep alive."""
 
-    def __init__(self, variant: Variant, graph: Graph, piece: Piece) -> None:
-        plan, self._packed = variant
+    def __init__(self, packed_plan: PackedPlan, graph: Graph, piece: Piece) -> None:
+        plan, self._packed = packed_plan
         self._buffers, self._piece = Buffers(plan, graph, piece), piece
         for operation, last_reads in zip(plan.operations, plan.last_reads, strict=True):
             self._add(operation)
@@ -81,7 +81,15 @@ class Workspace:
 
     def _unpack(self, source: Value, target: Value) -> None:
         buffers, channels = self._buffers, target.channels
-        arrays = buffers.get(source), buffers.new_floats(target, channels)
+        if source.encoding is Encoding.INTEGER:
+            lows = np.full((2, round_up(channels, buffers.strip.columns)), source.low)
+            steps: list[EpilogueStep] = [
+                epilogue.FromIntegers(copied(lows, np.int32)),
+                epilogue.Store(buffers.new(target, channels)),
+            ]
+            buffers.pointwise(buffers.get(source), steps, target.pixels, channels)
+            return
+        arrays = buffers.get(source), buffers.new(target, channels)
         call = layout.unpack_signs(
             buffers.strip, *arrays, self._piece.count(target.pixels), channels
         )
@@ -95,22 +103,22 @@ class Workspace:
             case Slice(start, stop):
                 buffers.hold(target, arrays[0][:, start:stop])
             case Take(indices):
-                result = buffers.new_floats(target, channels)
+                result = buffers.new(target, channels)
                 buffers.add(
                     picking.take(buffers.vector, arrays[0], indices, result, rows), channels
                 )
             case Embed(table):
-                table, result = copied(table, buffers.dtype), buffers.new_floats(target, channels)
+                table, result = copied(table, buffers.dtype), buffers.new(target, channels)
                 call = picking.embed(arrays[0], table, len(table), result, rows, channels)
                 buffers.add(call, 4 * channels)
             case Softmax(log):
                 shape = tile_shape(buffers.dtype, 1, 4 if channels >= _WIDE_SOFTMAX else 1)
-                result = buffers.new_floats(target, round_up(channels, shape.columns))
+                result = buffers.new(target, round_up(channels, shape.columns))
                 call = softmax(shape, log, arrays[0], result, rows, channels)
                 buffers.add(call, target.pixels * (40 + 2 * channels))
             case Concat():
                 # Each piece of a concatenation may overshoot, and the next one writes over that.
-                result = buffers.new_floats(target, channels + buffers.strip.columns)
+                result = buffers.new(target, channels + buffers.strip.columns)
                 for source, array in zip(sources, arrays, strict=True):
                     buffers.pointwise(
                         array, [epilogue.Store(result)], source.pixels, source.channels
@@ -127,6 +135,9 @@ class Workspace:
         if source.encoding is Encoding.SIGN:
             microkernel, operand = channelwise.ANY_BIT, operand.view(np.int32)
             width = round_up(source.channels, 64) // 32
+        elif source.encoding is Encoding.INTEGER:
+            lanes = min(max(1 << (source.channels - 1).bit_length(), 16), lanes_of(np.uint8))
+            microkernel, width = channelwise.byte_maximum(lanes), round_up(source.channels, lanes)
         else:
             kind = channelwise.Sum if isinstance(layer, AveragePool) else channelwise.Maximum
             microkernel = channelwise.channelwise_microkernel(kind, buffers.dtype, source.channels)
@@ -142,7 +153,7 @@ class Workspace:
             allocate([1], operand.dtype), (width // columns, layer.window.taps, 1)
         )
         indirection = geometry.indirection(microkernel, operand, 1, self._piece.capacity, columns)
-        self._multiply(microkernel, indirection, no_weights, fused, pixels(size))
+        self._multiply(microkernel, indirection, (no_weights, no_weights), fused, pixels(size))
 
     def _product(self, operation: ops.Product, packed: Packed) -> None:
         buffers, microkernel, convolution = self._buffers, packed.microkernel, packed.convolution
@@ -153,7 +164,7 @@ class Workspace:
             # Groups write their sums side by side, each over the overshoot of the one before.
             sums = buffers.rows(result.pixels, convolution.outputs + width, buffers.dtype)
         outputs, first = convolution.outputs // len(packed.panels), operation.epilogue[0]
-        for group, panels in enumerate(packed.panels):
+        for group, panels in enumerate(zip(packed.tall_panels, packed.panels, strict=True)):
             indirection = packed.geometry.indirection(
                 microkernel,
                 self._operand(operation.source, packed, group),
@@ -166,14 +177,14 @@ class Workspace:
                 constants = constants[:, group * outputs :][:, :outputs]
             if sums is not None:
                 fused = [
-                    *maker.sums(packed.is_xnor, constants),
+                    *maker.sums(convolution.inputs, constants),
                     epilogue.Store(sums[:, group * outputs :]),
                 ]
             elif packed.is_xnor and bias is None and isinstance(first, ops.StoreSigns):
                 assert constants is not None and first.zero_until is None
                 fused = maker.signs_of_mismatches(constants, first)
             else:
-                fused = maker.sums(packed.is_xnor, constants) + maker.shift(bias)
+                fused = maker.sums(convolution.inputs, constants) + maker.shift(bias)
                 fused += maker.steps(operation.epilogue)
             self._multiply(microkernel, indirection, panels, fused, result.pixels)
         if sums is not None:
@@ -193,6 +204,11 @@ class Workspace:
             array, rows = self._widened(packed, array, lines), lines.pixels
         if microkernel.operand_type is None:
             return array
+        if convolution.inputs is Encoding.INTEGER:
+            width = round_up(channels, buffers.strip.columns)
+            operand = buffers.rows(rows, width, microkernel.operand_type)
+            buffers.pointwise(array, [epilogue.Store(operand)], rows, channels)
+            return operand
         steps = microkernel.steps(packed.operand_channels)
         operand = buffers.rows(rows, steps * microkernel.operand_per_step, microkernel.operand_type)
         call = prepare_operand(
@@ -216,12 +232,13 @@ class Workspace:
         self,
         microkernel: Microkernel,
         indirection: Indirection,
-        panels: Array,
+        weights: tuple[Array, Array],
         fused: list[EpilogueStep],
         rows: int,
     ) -> None:
+        panels = weights[0]
         samples, vectors = self._piece.count(), len(panels) * microkernel.tiles.tall.vectors
-        call = product(microkernel, indirection, panels, tuple(fused), samples, len(panels))
+        call = product(microkernel, indirection, weights, tuple(fused), samples, len(panels))
         self._buffers.add(
             call, rows * vectors * (microkernel.cost * panels.shape[1] + 2 * len(fused))
         )

@@ -1,6 +1,7 @@
 """A plan as a list of calls to the functions that every language's runtime implements.
 
 Values lie pixel by pixel, channels last. Signs lie in 32-bit words, whole words for each pixel.
+Integers lie in floats, which hold them exactly.
 """
 
 import math
@@ -11,7 +12,8 @@ import numpy as np
 
 from xornet.graph import layers, spatial, structure
 from xornet.graph.graph import Graph, Scaling
-from xornet.graph.layers import Array, Size, unknown_layer
+from xornet.graph.layers import Array, Bits, Size, unknown_layer
+from xornet.graph.quantisers import Quantise, Staircase
 from xornet.graph.spatial import Window
 from xornet.plan import operations as ops
 from xornet.plan.layouts import is_planar
@@ -127,6 +129,8 @@ class Calls:
                 self._finish(self._emit(function, result, *arguments), result, epilogue)
             case ops.Pointwise(source, epilogue):
                 self._finish(self._get(source), source, epilogue)
+            case ops.Unpack(source, target) if source.encoding is Encoding.INTEGER:
+                self._buffers[target] = self._get(source)
             case ops.Unpack(source, target):
                 arguments = self._get(source), target.pixels, target.channels
                 self._buffers[target] = self._emit("unpack", target, *arguments)
@@ -191,7 +195,7 @@ class Calls:
     def _product(self, product: ops.Product) -> None:
         source, convolution, size, epilogue, _ = product
         image, window, groups = convolution.size, convolution.window, convolution.groups
-        if convolution.origin and source.encoding is Encoding.FLOAT:
+        if convolution.origin and source.encoding is not Encoding.SIGN:
             # Floats have no gaps between pixels, so a dense layer takes them as one row.
             image, window = (math.prod(image), 1, 1), Window((1, 1))
         weights = convolution.by_tap().reshape(window.taps, image[0] // groups, groups, -1)
@@ -209,6 +213,7 @@ class Calls:
             "flips": None,
         }
         patch = Buffer(0 if window == Window((1, 1)) else window.taps * image[0] // groups)
+        codes: tuple[Any, ...] = ()
         if source.encoding is Encoding.SIGN:
             function, fields["signs"] = "xnor_layer", _xnor_blocks(weights[:, :, 0])
             patch = Buffer(2 * window.taps * words(image[0]), is_bits=True)
@@ -219,6 +224,11 @@ class Calls:
                 scaling := self._pixel_scaling(convolution, weights)
             ):
                 function, fields = "pixel_layer", fields | scaling
+        elif (
+            isinstance(bits := convolution.layer.weights, Bits) and not convolution.layer.is_binary
+        ):
+            function, is_whole = "integer_layer", int(source.encoding is Encoding.INTEGER)
+            codes = _code_words(weights, bits), bits.width, bits.low, is_whole
         else:
             function = "float_layer"
             fields["weights"] = weights.transpose(2, 0, 1, 3).astype(np.float32).ravel()
@@ -227,7 +237,7 @@ class Calls:
         if isinstance(first, ops.StoreSigns) and groups == 1:
             fields |= {"levels": first.threshold.level, "flips": packed(first.threshold.flip)}
             result, epilogue = first.target, (ops.Store(first.target),)
-        x = self._emit(function, result, operand, Record("layer", fields), scratch=patch)
+        x = self._emit(function, result, operand, Record("layer", fields), *codes, scratch=patch)
         self._finish(x, result, epilogue)
 
     def _pixel_scaling(self, convolution: ops.Convolution, weights: Array) -> dict[str, Any] | None:
@@ -257,10 +267,24 @@ def _per_channel(layer: layers.PerChannel, rows: int, channels: int) -> tuple[An
             return "prelu", rows, channels, slope
         case layers.Clip(low, high):
             return "clip", rows, channels, low, high
+        case Quantise(scale, shift, low, high):
+            return "quantise", rows, channels, scale, shift, low, high
+        case Staircase(levels, flip, low):
+            flips = flip.astype(np.int32)
+            return "staircase", rows, channels, levels.T.ravel(), len(levels), flips, low
         case layers.Threshold(level, flip, ends):
             signs = np.where(flip, -1, 1).astype(np.float32)
             return "sign_or_zero", rows, channels, level, ends, signs
     raise unknown_layer(layer)
+
+
+def _code_words(weights: Array, bits: Bits) -> Array:
+    """From (taps, channels, groups, outputs): a row of words for each few terms, with one an output."""
+    per_word, terms = WORD // bits.width, weights.shape[0] * weights.shape[1]
+    codes: Array = (weights.reshape(terms, -1).astype(np.int32) - bits.low).astype(np.uint32)
+    codes = np.pad(codes, ((0, -terms % per_word), (0, 0))).reshape(-1, per_word, codes.shape[1])
+    shifts = bits.width * np.arange(per_word, dtype=np.uint32)
+    return np.bitwise_or.reduce(codes << shifts[:, None], axis=1).ravel()
 
 
 def _xnor_blocks(weights: Array) -> Array:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from xornet.errors import SettingError
-from xornet.graph.folding import rewritten
 from xornet.graph.graph import Graph, Node, Scaling
 from xornet.graph.interface import Interface
 from xornet.graph.layers import (
@@ -20,6 +19,7 @@ from xornet.graph.layers import (
     Weighted,
     is_above_zero,
 )
+from xornet.graph.rewriting import Replacements, rewritten
 from xornet.graph.structure import Concat, Embed, Reshape
 
 _FAR = 2**16
@@ -59,7 +59,7 @@ def _with_first_steps_as_scaling(graph: Graph) -> Graph:
     """Exports do compute an input's scaling in float64."""
     inputs, pixels = math.prod(graph.input_size), math.prod(graph.input_size[1:])
     offset, factor = graph.scaling.table(inputs) if graph.scaling else (0, 1)
-    replacements = {}
+    replacements: Replacements = {}
     for value, (layer, _) in enumerate(graph.nodes, 1):
         if graph.readers[value - 1] != [value]:
             break

@@ -1,4 +1,4 @@
-"""A graph as ONNX's standard operators, or as QONNX."""
+"""A graph as ONNX's standard operators, with QDQ for its integers, or as QONNX."""
 
 import math
 from typing import Any
@@ -7,12 +7,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from xornet.export import onnx_integers as integers
 from xornet.export.sources import description
 from xornet.export.spellings import listed_spellings
 from xornet.graph import layers, spatial, structure
 from xornet.graph.graph import Graph
 from xornet.graph.interface import Column, Interface
 from xornet.graph.layers import Array, Size, unknown_layer
+from xornet.graph.quantisers import Quantise, Staircase
 from xornet.onnx.notes import Notes, write_notes
 
 OPSET, ML_OPSET, IR_VERSION = 13, 2, 8
@@ -58,21 +60,28 @@ class _Writer:
         )
         return self.constants[-1].name
 
-    def bipolar(self, source: Any, shape: Size) -> str:
-        """Shape inference does not know this operator, so its shape is stated."""
-        name = self.add("BipolarQuant", source, 1.0, domain=_QONNX)
+    def custom(self, operator: str, shape: Size, *inputs: Any, **attributes: Any) -> str:
+        """Shape inference does not know QONNX's operators, so the result's shape is stated."""
+        name = self.add(operator, *inputs, domain=_QONNX, **attributes)
         self.shapes.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
         return name
 
-    def layer(self, layer: layers.Layer, inputs: list[str], before: Size, size: Size) -> str:
-        x, add = inputs[0], self.add
+    def node(self, graph: Graph, value: int, inputs: list[str]) -> str:
+        layer, (source, *_) = graph.node(value)
+        x, add, size = inputs[0], self.add, graph.sizes[value]
 
         def by_channel(values: Array) -> Array:
             return values.astype(np.float32).reshape(-1, *[1] * (len(size) - 1))
 
         match layer:
             case layers.Dense() | spatial.Conv():
-                return self._weighted(layer, x)
+                return self._weighted(graph, value, layer, x)
+            case Quantise(scale, shift, low, high):
+                if self.is_qonnx or not integers.fused_requantisation(graph, source):
+                    x = add("Add", add("Mul", x, by_channel(scale)), by_channel(shift))
+                return integers.rounded(self, x, size, low, high)
+            case Staircase():
+                return integers.staircase(self, layer, x, size)
             case layers.Affine(scale, shift):
                 return add("Add", add("Mul", x, by_channel(scale)), by_channel(shift))
             case layers.Divide(divisor):
@@ -84,7 +93,7 @@ class _Writer:
             case layers.Threshold(level, flip) if self.is_qonnx:
                 sides = by_channel(np.where(flip, -1, 1))
                 shifted = add("Sub", add("Mul", x, sides), sides * by_channel(_pivots(level, flip)))
-                return self.bipolar(shifted, (1, *size))
+                return self.custom("BipolarQuant", (1, *size), shifted, 1.0)
             case layers.Threshold(level, flip):
                 sides = by_channel(np.where(flip, -1, 1))
                 return add("Where", add("GreaterOrEqual", x, by_channel(level)), sides, -sides)
@@ -103,7 +112,7 @@ class _Writer:
             case spatial.MaxPool(window):
                 return self._max_pool(window, x)
             case spatial.AveragePool():
-                return self._average_pool(layer, x, before)
+                return self._average_pool(layer, x, graph.sizes[source])
             case structure.Add():
                 return add("Add", *inputs)
             case structure.Multiply():
@@ -126,13 +135,14 @@ class _Writer:
                 return add("Reshape", x, [0, *size])
         raise unknown_layer(layer)
 
-    def _weighted(self, layer: layers.Weighted, x: str) -> str:
-        weights: Any = layer.plain_weights()
-        if layer.is_binary and self.is_qonnx:
-            weights = self.bipolar(weights.astype(np.float32), weights.shape)
-        elif layer.is_binary:
-            weights = self.add("Cast", weights, to=TensorProto.FLOAT)
-        bias = [] if layer.bias is None else [layer.bias]
+    def _weighted(self, graph: Graph, value: int, layer: layers.Weighted, x: str) -> str:
+        weights: Any = layer.weights
+        bias: list[Any] = [] if layer.bias is None else [layer.bias]
+        if not self.is_qonnx and (after := integers.fused_requantisation(graph, value)):
+            weights, *bias = integers.scaled_weights_and_bias(self, layer, after)
+        elif isinstance(weights, layers.Bits):
+            is_xnor = graph.precision(value) == "xnor"
+            weights = integers.weights(self, layer, graph.has_integer_sums(value) and not is_xnor)
         if not isinstance(layer, spatial.Conv):
             return self.add("Gemm" if bias else "MatMul", x, weights, *bias)
         window = _window(layer.window)
@@ -229,12 +239,8 @@ def to_onnx(graph: Graph, interface: Interface, is_qonnx: bool) -> onnx.ModelPro
     writer = _Writer(is_qonnx, set())
     inputs, start = _inputs(writer, graph, interface)
     values = [start]
-    for value, (layer, sources) in enumerate(graph.nodes, 1):
-        values.append(
-            writer.layer(
-                layer, [values[at] for at in sources], graph.sizes[sources[0]], graph.sizes[value]
-            )
-        )
+    for value, node in enumerate(graph.nodes, 1):
+        values.append(writer.node(graph, value, [values[at] for at in node.inputs]))
     if graph.output_offset is None:
         output = writer.add("Identity", values[-1], output=writer.name("output"))
     else:

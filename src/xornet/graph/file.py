@@ -13,7 +13,8 @@ from xornet.errors import ModelError
 from xornet.files import write_atomically
 from xornet.graph.graph import LAYER_TYPES, Graph, Node, Scaling
 from xornet.graph.interface import Column, Interface
-from xornet.graph.layers import Activation, Array, Divide, Layer, Signs, require
+from xornet.graph.layers import Activation, Array, Bits, Divide, Layer, Signs, require
+from xornet.graph.quantisers import Quantise, Staircase
 from xornet.graph.records import Codec
 from xornet.graph.spatial import Window
 from xornet.graph.structure import Embed, Mask
@@ -24,6 +25,7 @@ RECORD_TYPES: dict[str, type] = {
     "Graph": Graph,
     "Node": Node,
     "Scaling": Scaling,
+    "Bits": Bits,
     "Signs": Signs,
     "Window": Window,
     "Interface": Interface,
@@ -35,9 +37,10 @@ _TENSOR_TYPES = {"F32", "F64", "I32", "U8", "BOOL"}
 
 
 def to_bytes(graph: Graph, interface: Interface) -> bytes:
-    codec = Codec(RECORD_TYPES, {})
+    version = oldest_version_for(graph, interface)
+    codec = Codec(RECORD_TYPES, {}, is_compact=version > 1)
     content = {
-        "version": _oldest_version_for(graph, interface),
+        "version": version,
         "graph": codec.encode(graph, "graph"),
         "interface": codec.encode(interface, "interface"),
     }
@@ -45,11 +48,14 @@ def to_bytes(graph: Graph, interface: Interface) -> bytes:
     return safetensors.numpy.save(codec.tensors, {_KEY: text})
 
 
-def _oldest_version_for(graph: Graph, interface: Interface) -> int:
+def oldest_version_for(graph: Graph, interface: Interface) -> int:
     def needs_version_2(layer: Layer) -> bool:
         if isinstance(layer, Activation):
             return layer.name in ("floor", "float16", "float32", "erf", "sqrt", "reciprocal")
-        return isinstance(layer, Divide | Mask | Embed) or "zero_until" in layer.arrays()
+        arrays = layer.arrays()
+        if "zero_until" in arrays or type(arrays.get("weights")) is Bits:
+            return True
+        return isinstance(layer, Divide | Mask | Embed | Quantise | Staircase)
 
     if graph.output_offset is not None or interface.input_range or interface.tie_is_no:
         return 2

@@ -9,22 +9,21 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from xornet.errors import ModelError
-from xornet.graph import layers, spatial, structure
+from xornet.graph import layers, quantisers, spatial, structure
 from xornet.graph.layers import (
     OMITTED_IF_UNSET,
-    Activation,
     Array,
+    Bits,
     Layer,
-    Signs,
     Size,
     Threshold,
     Weighted,
-    ceiling,
     require,
     unknown_layer,
 )
-from xornet.graph.spatial import Conv, MaxPool
-from xornet.graph.structure import Concat, Rearrangement, Slice
+from xornet.graph.spans import span_after, span_of_sums
+from xornet.graph.spatial import Conv
+from xornet.precision import SIGNS, Span
 
 LAYER_TYPES: dict[str, type[Layer]] = {
     "Dense": layers.Dense,
@@ -35,6 +34,8 @@ LAYER_TYPES: dict[str, type[Layer]] = {
     "PRelu": layers.PRelu,
     "Clip": layers.Clip,
     "Threshold": layers.Threshold,
+    "Quantise": quantisers.Quantise,
+    "Staircase": quantisers.Staircase,
     "Softmax": layers.Softmax,
     "Conv": spatial.Conv,
     "MaxPool": spatial.MaxPool,
@@ -150,68 +151,42 @@ class Graph:
         return self.nodes[value - 1].layer if value else None
 
     @cached_property
-    def _level_counts(self) -> list[int]:
-        """For every value: 2 if it holds only ±1, 3 if it may hold 0 too, and otherwise 0."""
-        counts = [0]
-        for layer, inputs in self.nodes:
-            if isinstance(layer, MaxPool | Rearrangement | Slice | Concat):
-                given = [counts[value] for value in inputs]
-                counts.append(max(given) if all(given) else 0)
-            elif isinstance(layer, Threshold):
-                counts.append(3 if self._gives_zero(layer, inputs[0], counts) else 2)
-            elif isinstance(layer, Activation):
-                counts.append({"sign": 2, "signum": 3}.get(layer.name, 0))
-            else:
-                counts.append(0)
-        return counts
-
-    def _gives_zero(self, layer: Threshold, source: int, counts: list[int]) -> bool:
-        """False is a proof that no value of `source` falls between the threshold's two levels."""
-        if layer.zero_until is None:
-            return False
-        terms, has_parity = self._whole_sum(source, counts)
-        if not terms:
-            return bool(layer.has_zeros.any())
-        lowest = ceiling(layer.level).clip(-terms, terms + 1).astype(np.int64)
-        if has_parity:
-            lowest += (lowest + terms) % 2
-        return bool(((lowest <= terms) & (lowest < ceiling(layer.zero_until))).any())
-
-    def _whole_sum(self, value: int, counts: list[int]) -> tuple[int, bool]:
-        """How many terms of −1, 0 or +1 a value is the sum of, or 0; and whether no term is 0."""
-        if counts[value]:
-            return 1, counts[value] == 2
-        layer = self.layer(value)
-        if not isinstance(layer, Weighted) or not layer.is_binary or layer.bias is not None:
-            return 0, False
-        levels = counts[self.node(value).inputs[0]]
-        pad_value = layer.pad_value if isinstance(layer, Conv) and any(layer.window.pads) else 1
-        if not levels or pad_value not in (-1, 0, 1):
-            return 0, False
-        return layer.weights.size // self.sizes[value][0], levels == 2 and pad_value != 0
+    def spans(self) -> list[Span | None]:
+        """For every value that is sure to hold only whole numbers, their limits."""
+        spans: list[Span | None] = [None]
+        for (layer, inputs), size in zip(self.nodes, self.sizes[1:], strict=True):
+            spans.append(span_after(layer, [spans[value] for value in inputs], size))
+        return spans
 
     def holds_signs(self, value: int) -> bool:
-        return self._level_counts[value] == 2
+        return self.spans[value] == SIGNS
 
-    def holds_signs_or_zeros(self, value: int) -> bool:
-        return self._level_counts[value] > 0
+    def holds_bytes(self, value: int) -> bool:
+        span = self.spans[value]
+        return span is not None and span.fits_byte and self.dtype == "float32"
 
-    def holds_integers(self, value: int) -> bool:
-        return self._whole_sum(value, self._level_counts)[0] > 0
+    def has_integer_sums(self, value: int) -> bool:
+        """Whether this is a layer that multiplies bytes by packed weights, and fits 32 bits."""
+        layer, (source, *_) = self.node(value)
+        span = self.spans[source]
+        if not isinstance(layer, Weighted) or not span or not span.fits_byte:
+            return False
+        return span_of_sums(layer, span, self.sizes[value][0]) is not None
 
     def precision(self, value: int) -> str | None:
-        """Of the layer that computes this value, if it has weights."""
+        """Of the layer that computes this value, if it has weights. `a32` stands for real inputs."""
         layer = self.layer(value)
         if not isinstance(layer, Weighted):
             return None
-        if not layer.is_binary:
+        if not isinstance(layer.weights, Bits):
             return "float"
+        (source,) = self.node(value).inputs
         has_whole_padding = not isinstance(layer, Conv) or layer.pad_value in (-1, 0, 1)
-        return (
-            "xnor"
-            if self.holds_signs(self.node(value).inputs[0]) and has_whole_padding
-            else "binary-weight"
-        )
+        if layer.is_binary and self.holds_signs(source) and has_whole_padding:
+            return "xnor"
+        if (span := self.spans[source]) and self.has_integer_sums(value):
+            return f"w{layer.weights.width}a{span.bits}"
+        return "binary-weight" if layer.is_binary else f"w{layer.weights.width}a32"
 
     def then(self, other: "Graph") -> Self:
         """This graph, with `other` applied to its output."""
@@ -248,12 +223,12 @@ def check_layer(layer: Layer, dtype: str) -> None:
     if type(layer) not in LAYER_TYPES.values():
         raise unknown_layer(layer)
     for name, values in layer.arrays().items():
-        if isinstance(values, Signs):
-            require(dtype == "float32", "binary layers run in float32")
+        if isinstance(values, Bits):
+            require(dtype == "float32", "layers with packed weights run in float32")
             continue
         expected = {"flip": "bool", "indices": "int32"}.get(name, dtype)
         require(values.dtype == expected, f"`{name}` is {values.dtype}, not {expected}")
-        may_be_infinite = name in ("level", "zero_until", "low", "high")
+        may_be_infinite = name in ("level", "levels", "zero_until", "low", "high")
         is_valid = ~np.isnan(values) if may_be_infinite else np.isfinite(values)
         require(is_valid.all(), f"`{name}` has values that are not finite")
     if isinstance(layer, Threshold) and layer.zero_until is not None:

@@ -6,7 +6,7 @@ Arrays are batch first, with channels on axis 1. A `Size` leaves the batch out.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,11 @@ def unknown_layer(layer: object) -> ModelError:
 
 def per_channel(values: Array, x: Array) -> Array:
     return values.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def is_uniform(*arrays: Array) -> bool:
+    """Whether each of these has one value throughout."""
+    return all((array == array.flat[0]).all() for array in arrays)
 
 
 def is_above_zero(values: Array) -> Array:
@@ -76,20 +81,36 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 """`sign` is +1 at 0 and `signum` is 0 there; folding makes a `Threshold` of both."""
 
 
+MOST_WIDTH = 16
+
+
 @dataclass(frozen=True, eq=False)
-class Signs:
-    """An array of ±1 at one bit each: 1 for +1, in C order, lowest bit first."""
+class Bits:
+    """Whole numbers as codes of `width` bits each, in C order, lowest bit first."""
 
     bits: Array
     shape: Size
+    width: int
+    low: int
+    """The number whose code is 0."""
 
     def __post_init__(self) -> None:
-        fits = self.bits.shape == (-(-self.size // 8),) and min(self.shape, default=0) > 0
+        require(
+            0 < self.width <= MOST_WIDTH and -(2**15) <= self.low < 2**15,
+            f"packed weights have 1 to {MOST_WIDTH} bits",
+        )
+        length = -(-self.size * self.width // 8)
+        fits = self.bits.shape == (length,) and min(self.shape, default=0) > 0
         require(fits and self.bits.dtype == np.uint8, "the packed weights do not match their shape")
 
     @classmethod
-    def of(cls, values: Array) -> Self:
-        return cls(np.packbits(values >= 0, axis=None, bitorder="little"), values.shape)
+    def of(cls, numbers: Array) -> "Bits":
+        """At the least width that holds them."""
+        low = int(numbers.min())
+        width = max((int(numbers.max()) - low).bit_length(), 1)
+        codes = (numbers.ravel().astype(np.int32) - low).astype("<u2")
+        flags = np.unpackbits(codes.view(np.uint8), bitorder="little").reshape(-1, MOST_WIDTH)
+        return Bits(np.packbits(flags[:, :width], bitorder="little"), numbers.shape, width, low)
 
     @property
     def size(self) -> int:
@@ -98,6 +119,36 @@ class Signs:
     @property
     def nbytes(self) -> int:
         return self.bits.nbytes
+
+    @property
+    def largest(self) -> int:
+        """No number's size is above this."""
+        return max(-self.low, self.low + 2**self.width - 1)
+
+    def unpacked(self) -> Array:
+        """As int8 if that holds them, and otherwise as int16."""
+        codes = self.bits.astype(np.int32)
+        if self.width != 8:
+            flags = np.unpackbits(self.bits, count=self.size * self.width, bitorder="little")
+            codes = np.zeros(self.size, np.int32)
+            for bit in range(self.width):
+                codes |= flags[bit :: self.width].astype(np.int32) << bit
+        codes += self.low
+        fits_byte = self.low >= -128 and codes.max() < 128
+        return codes.astype(np.int8 if fits_byte else np.int16).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Signs(Bits):
+    """An array of ±1, with the code 1 for +1."""
+
+    width: int = field(default=1, init=False)
+    low: int = field(default=-1, init=False)
+
+    @classmethod
+    def of(cls, numbers: Array) -> "Signs":
+        """The signs of any reals."""
+        return cls(np.packbits(numbers >= 0, axis=None, bitorder="little"), numbers.shape)
 
     def unpacked(self) -> Array:
         bits = np.unpackbits(self.bits, count=self.size, bitorder="little").view(np.int8)
@@ -117,19 +168,22 @@ class Layer:
     def forward(self, *inputs: Array) -> Array:
         raise NotImplementedError
 
-    def arrays(self) -> dict[str, Array | Signs]:
+    def arrays(self) -> dict[str, Array | Bits]:
         return {
             name: value
             for name, value in vars(self).items()
-            if isinstance(value, np.ndarray | Signs)
+            if isinstance(value, np.ndarray | Bits)
         }
 
 
 @dataclass(frozen=True, eq=False)
 class Weighted(Layer):
-    """With `Signs` for weights it is a binary layer, and XNOR if its inputs are signs too."""
+    """With `Bits` for weights, its sums of whole numbers are exact until they are rounded to floats.
 
-    weights: Array | Signs
+    With `Signs` it is a binary layer, and XNOR if its inputs are signs too.
+    """
+
+    weights: Array | Bits
     bias: Array | None = None
 
     @property
@@ -137,7 +191,11 @@ class Weighted(Layer):
         return isinstance(self.weights, Signs)
 
     def plain_weights(self) -> Array:
-        return self.weights.unpacked() if isinstance(self.weights, Signs) else self.weights
+        return self.weights.unpacked() if isinstance(self.weights, Bits) else self.weights
+
+    def _sum_type(self, x: Array) -> np.dtype[Any]:
+        is_wide = isinstance(self.weights, Bits) and not self.is_binary
+        return np.dtype(np.float64) if is_wide else x.dtype
 
     def by_tap(self) -> Array:
         """The weights as (taps, inputs of a group, outputs)."""
@@ -160,7 +218,9 @@ class Dense(Weighted):
         return shape[1:]
 
     def forward(self, *inputs: Array) -> Array:
-        sums: Array = inputs[0] @ self.plain_weights().astype(inputs[0].dtype, copy=False)
+        (x,) = inputs
+        sums: Array = x @ self.plain_weights().astype(self._sum_type(x), copy=False)
+        sums = sums.astype(x.dtype, copy=False)
         return sums if self.bias is None else sums + self.bias
 
 

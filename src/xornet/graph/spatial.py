@@ -95,15 +95,16 @@ class Conv(Weighted):
     def forward(self, *inputs: Array) -> Array:
         (x,) = inputs
         size = self._size_from(x.shape[1:])
-        sums = np.zeros((len(x), self.groups, size[0] // self.groups, size[1] * size[2]), x.dtype)
+        shape = len(x), self.groups, size[0] // self.groups, size[1] * size[2]
+        sums = np.zeros(shape, self._sum_type(x))
         for seen, weights in zip(
             self.window.each_tap(x, self.pad_value), self.by_tap(), strict=True
         ):
-            filters = np.ascontiguousarray(weights.T, x.dtype).reshape(
+            filters = np.ascontiguousarray(weights.T, sums.dtype).reshape(
                 self.groups, -1, len(weights)
             )
             sums += filters @ seen.reshape(len(x), self.groups, len(weights), sums.shape[-1])
-        sums = sums.reshape(len(x), *size)
+        sums = sums.reshape(len(x), *size).astype(x.dtype, copy=False)
         return sums if self.bias is None else sums + per_channel(self.bias, sums)
 
 

@@ -13,11 +13,9 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from xornet.graph.layers import Activation, Affine, Array, Size, Threshold, require
-from xornet.graph.spatial import MaxPool
-from xornet.graph.structure import Rearrangement
+from xornet.graph.layers import Array, Size, Threshold, require
 from xornet.onnx.tensors import Tensor
-from xornet.onnx.values import InexactError, Value
+from xornet.onnx.values import InexactError
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,22 +98,3 @@ def _line_through(low: Array, high: Array, middle: Array | None = None) -> tuple
     if middle is not None:
         is_exact = is_exact & (shift == middle)
     return (scale, shift) if is_exact.all() else ()
-
-
-def without_gain(value: Value) -> tuple[Value, float]:
-    """Signs that were all scaled by one number, and that number: a layer can apply it afterwards."""
-    path, scaled = [], value
-    while isinstance(scaled.layer, MaxPool | Rearrangement):
-        path.append(scaled)
-        (scaled,) = scaled.inputs
-    layer = scaled.layer
-    if not isinstance(layer, Affine):
-        return value, 1.0
-    (signs,) = scaled.inputs
-    is_signum = isinstance(signs.layer, Activation) and signs.layer.name == "signum"
-    is_gain = not layer.shift.any() and layer.scale[0] > 0 and (layer.scale == layer.scale[0]).all()
-    if not (is_gain and (is_signum or isinstance(signs.layer, Threshold))):
-        return value, 1.0
-    for step in reversed(path):
-        signs = replace(step, inputs=(signs,))
-    return signs, float(layer.scale[0])

@@ -102,6 +102,11 @@ def _batch_norm(op: Operation) -> list[Array]:
     return [norm.forward(x)]
 
 
+def _linear_quantiser(op: Operation) -> list[Array]:
+    """The reference implementation begins at opset 19, which only added types."""
+    return _by_reference(replace(op, opset=max(op.opset, 19)))
+
+
 def _dropout(op: Operation) -> list[Array]:
     require_inference_mode(op)
     return [op.constant(0)]
@@ -111,5 +116,6 @@ _WRITTEN_OUT: dict[str, Callable[[Operation], list[Array]]] = {
     "Div": _divide,
     "BatchNormalization": _batch_norm,
     "Dropout": _dropout,
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _linear_quantiser),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _along_axis),
 }

@@ -119,7 +119,7 @@ class _Importer:
         others = {
             each: self._item(each)
             for each in self._file.outputs
-            if each != name or isinstance(self._item(each), Labelled)
+            if each != name or isinstance(self._item(each), Choice | Labelled)
         }
         # skl2onnx gives every classifier a label.
         if file.is_from_skl2onnx and not others:
@@ -140,7 +140,10 @@ class _Importer:
             and not isinstance(self._item(name), Choice)
         ]
         names = reals or list(self._file.outputs)
-        require_one("outputs", names)
+        items = [self._item(name) for name in names]
+        # The two outputs of a `TopK` are one choice.
+        if not (isinstance(items[0], Choice) and all(item is items[0] for item in items)):
+            require_one("outputs", names)
         return names[0]
 
     def _tensor_of(self, name: str) -> Tensor:
@@ -149,8 +152,8 @@ class _Importer:
             raise item.error
         if isinstance(item, WideInput):
             raise InexactError("its output is wider than float32")
-        require(not isinstance(item, Choice), "its one output is ArgMax's; xornet needs the scores")
-        if isinstance(item, Labelled):
+        require(not isinstance(item, Choice) or len(item.labels) > 1, "it picks among one class")
+        if isinstance(item, Choice | Labelled):
             return item.scores
         if not isinstance(item, Tensor | Comparison):
             raise ModelError("its output does not depend on its input")

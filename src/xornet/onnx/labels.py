@@ -30,6 +30,19 @@ def _arg_max(op: Operation) -> Choice:
     return Choice(scores, np.arange(classes))
 
 
+def _top(op: Operation) -> list[Item]:
+    """Its values and its indices both stand for the choice of the best class."""
+    scores = op.tensor()
+    classes = scores.size[op.axis(op.option("axis", default=-1), len(scores.size))]
+    require(classes == math.prod(scores.size), "it must pick classes for each row")
+    require(op.option("largest", default=1), "it picks the smallest scores")
+    require(op.node.output[0] not in op.context.uses.read, "another node reads its values")
+    require(op.node.output[1] in op.context.uses.free_in_width, "only its values are used")
+    is_final = op.node.output[1] not in op.context.uses.read
+    require(is_final or op.integers("k", 1) == (1,), "another node reads several of its classes")
+    return [Choice(scores, np.arange(classes))] * 2
+
+
 def zip_map(op: Operation) -> Labelled:
     texts = [text.decode() for text in op.option("classlabels_strings", default=[])]
     labels = np.array(texts, object) if texts else np.array(op.option("classlabels_int64s"))
@@ -37,7 +50,7 @@ def zip_map(op: Operation) -> Labelled:
     return Labelled(op.tensor(), labels)
 
 
-HANDLERS: dict[str, Handler] = {"ArgMax": _arg_max, "ZipMap": zip_map}
+HANDLERS: dict[str, Handler] = {"ArgMax": _arg_max, "TopK": _top, "ZipMap": zip_map}
 
 
 def on_choice(op: Operation) -> Item:

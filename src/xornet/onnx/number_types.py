@@ -54,6 +54,8 @@ def check_inputs(op: Operation) -> None:
 
 def typed(op: Operation, result: Tensor) -> Tensor:
     """A handler's result, which is as in real arithmetic, in the operator's own type."""
+    if op.kind == "QuantizeLinear":
+        return result
     dtype, float_type = op.dtype, result.value.dtype
     result = replace(result, element=op.element, bounds=None)
     if dtype.kind == "b":

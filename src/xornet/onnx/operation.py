@@ -23,6 +23,8 @@ QONNX_ATTRIBUTES = {
     "BipolarQuant": set[str](),
     "Quant": {"signed", "narrow", "rounding_mode"},
     "IntQuant": {"signed", "narrow", "rounding_mode"},
+    "Trunc": {"signed", "narrow", "rounding_mode"},
+    "MultiThreshold": {"out_dtype", "out_scale", "out_bias", "data_layout"},
 }
 
 

@@ -7,8 +7,10 @@ from onnx import helper
 
 from xornet.graph.layers import require
 from xornet.onnx import (
+    composites,
     elementwise,
     labels,
+    linear_quantisers,
     preprocessing,
     products,
     quantisers,
@@ -28,6 +30,7 @@ from xornet.onnx.uses import ELEMENTWISE
 HANDLERS: dict[str, Handler] = {
     **elementwise.HANDLERS,
     **quantisers.HANDLERS,
+    **linear_quantisers.HANDLERS,
     **products.HANDLERS,
     **reductions.HANDLERS,
     **resizing.HANDLERS,
@@ -47,6 +50,8 @@ def apply(op: Operation) -> list[Item]:
     if op.kind == "ZipMap":
         # skl2onnx also writes it on doubles, which its definition leaves out.
         return [labels.zip_map(op)]
+    if (composite := composites.in_parts(op, apply)) is not None:
+        return [composite]
     inferred = op.inferred
     if op.kind in ("Shape", "Size"):
         return [shape_of(op)]
@@ -55,7 +60,7 @@ def apply(op: Operation) -> list[Item]:
         return on_lengths(op) if has_lengths else list(evaluate(op))
     if any(isinstance(item, WideInput) for item in op.inputs):
         return [on_wide_input(op)]
-    if op.kind in ELEMENTWISE and (result := elementwise.on_cases(op)):
+    if op.kind in ELEMENTWISE and op.kind != "Trunc" and (result := elementwise.on_cases(op)):
         return [result]
     require(op.kind in HANDLERS, "xornet does not support this operator")
     check_inputs(op)

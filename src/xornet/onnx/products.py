@@ -1,4 +1,4 @@
-"""ONNX operators with weights or windows. Weights that are ±α for each filter become bits."""
+"""ONNX operators with weights or windows. Weights that are whole multiples of a step become bits."""
 
 import math
 from dataclasses import replace
@@ -6,25 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from xornet.graph.layers import Affine, Array, Dense, Signs, Size, Weighted, require
+from xornet.graph.layers import Affine, Array, Bits, Dense, Signs, Size, Weighted, require
 from xornet.graph.spatial import AveragePool, Conv, MaxPool, Window
-from xornet.onnx.comparisons import without_gain
+from xornet.onnx.grids import find_steps, is_binary
 from xornet.onnx.operation import Handler, Operation
 from xornet.onnx.tensors import Tensor, compacted
 from xornet.onnx.values import Value
-
-_MOST_ROUNDING = 2e-5
-
-
-def _is_binary(sizes: Array) -> bool:
-    """Whether each filter's weights have one size, but for errors that a straight-through sum leaves.
-
-    A float32 sum of n products may be off as if its weights were, by n × 2⁻²⁴ of their size.
-    """
-    terms, least, most = sizes.shape[1], sizes.min(axis=1), sizes.max(axis=1)
-    if terms == 1:
-        return bool((most == 1).all())
-    return bool((most - least <= min(terms * 2.0**-24, _MOST_ROUNDING) * most).all())
 
 
 def _weighted(
@@ -32,19 +19,21 @@ def _weighted(
 ) -> Value:
     weights = np.ascontiguousarray(weights, source.dtype)
     bias = None if bias is None else bias.astype(source.dtype)
-    sizes = np.abs(weights.T if kind is Dense else weights.reshape(len(weights), -1))
-    if source.dtype != "float32" or not _is_binary(sizes):
+    filters = weights.T if kind is Dense else weights.reshape(len(weights), -1)
+    packed: Bits
+    steps: Array | None
+    if source.dtype == "float32" and is_binary(sizes := np.abs(filters)):
+        steps, packed = np.median(sizes, axis=1), Signs.of(weights)
+    elif source.dtype == "float32" and (steps := find_steps(filters)) is not None:
+        packed = Bits.of(
+            np.round(weights / (steps if kind is Dense else steps.reshape(-1, 1, 1, 1)))
+        )
+    else:
         return source.then(kind(weights, bias, **options))
-    alpha = np.median(sizes, axis=1)
-    source, gain = without_gain(source)
-    if "pad_value" in options:
-        options["pad_value"] /= gain
-    sums = source.then(kind(Signs.of(weights), **options))
-    if bias is None and (alpha * gain == 1).all():
+    sums = source.then(kind(packed, **options))
+    if bias is None and (steps == 1).all():
         return sums
-    return sums.then(
-        Affine(alpha * np.float32(gain), np.zeros_like(alpha) if bias is None else bias)
-    )
+    return sums.then(Affine(steps, np.zeros_like(steps) if bias is None else bias))
 
 
 def as_image(value: Value) -> Value:

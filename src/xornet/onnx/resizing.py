@@ -1,17 +1,20 @@
 """ONNX operators that change an image's size by repeating, dropping or regrouping its pixels."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from xornet.graph.graph import check_size
 from xornet.graph.layers import Array, require
-from xornet.onnx.constants import evaluate
+from xornet.graph.structure import Concat, Transpose
 from xornet.onnx.lengths import target_shape
 from xornet.onnx.operation import Handler, Operation
 from xornet.onnx.tensors import Tensor
 
+_MOST_COPIES = 64
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
@@ -21,9 +24,30 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 def _regroup(op: Operation) -> Tensor:
-    """ONNX's own implementation moves the numbers of one row's elements, which shows what to pick."""
-    tensor = op.tensor()
-    return tensor.picked(evaluate(op.with_inputs(tensor.numbers[None]))[0][0])
+    tensor, block = op.tensor(), op.option("blocksize")
+    channels, height, width = tensor.size
+    is_by_channel = op.option("mode", default="DCR") == "CRD"
+    if op.kind == "SpaceToDepth":
+        parts = channels, height // block, block, width // block, block
+        order = (0, 2, 4, 1, 3) if is_by_channel else (2, 4, 0, 1, 3)
+        size = channels * block**2, height // block, width // block
+    else:
+        size = channels // block**2, height * block, width * block
+        parts, order = (block, block, size[0], height, width), (2, 3, 0, 4, 1)
+        if is_by_channel:
+            parts, order = (size[0], block, block, height, width), (0, 3, 1, 4, 2)
+    return tensor.holding(tensor.plain.reshaped(parts).then(Transpose(order)), size)
+
+
+def _repeated(tensor: Tensor, factors: list[int]) -> Tensor:
+    """Each element so many times along each axis. As copies and a move, that needs no stored table."""
+    value, rank = tensor.value, len(factors)
+    factors = [factors[tensor.axes.index(axis)] for axis in range(rank)]
+    copies = value.then(Concat(), *[value] * (math.prod(factors) - 1))
+    order = tuple(at for axis in range(rank) for at in (rank + axis, axis))
+    moved = copies.reshaped((*factors, *value.size)).then(Transpose(order))
+    size = tuple(length * factor for length, factor in zip(value.size, factors, strict=True))
+    return replace(tensor, value=moved.reshaped(size))
 
 
 def _resize(op: Operation) -> Tensor:
@@ -49,9 +73,19 @@ def _resize(op: Operation) -> Tensor:
         scales[axis - 1] = np.float32(number) / length if has_sizes else np.float32(number)
         size[axis - 1] = number if has_sizes else int(length * np.float32(number))
     check_size(tuple(size))
+    sources = {
+        axis: _sources(op, tensor.size[axis], size[axis], scale) for axis, scale in scales.items()
+    }
+    factors = [new // old for new, old in zip(size, tensor.size, strict=True)]
+    only_repeats = all(
+        np.array_equal(picks, np.arange(tensor.size[axis]).repeat(factors[axis]))
+        for axis, picks in sources.items()
+    )
+    if only_repeats and len(size) <= 4 and math.prod(factors) <= _MOST_COPIES:
+        return _repeated(tensor, factors)
     numbers = tensor.numbers
-    for axis, scale in scales.items():
-        numbers = numbers.take(_sources(op, tensor.size[axis], size[axis], scale), axis)
+    for axis, picks in sources.items():
+        numbers = numbers.take(picks, axis)
     return tensor.picked(numbers)
 
 

@@ -198,7 +198,9 @@ def _padded_image(
     op: Operation, tensor: Tensor, amounts: list[tuple[int, int]], fill: float
 ) -> Tensor:
     unpadded = [axis for axis, pair in enumerate(amounts) if not any(pair)]
-    if len(tensor.size) == 3 and len(unpadded) == 1:
+    if len(tensor.size) == 3 and unpadded == [0]:
+        tensor = tensor.holding(tensor.plain)
+    elif len(tensor.size) == 3 and len(unpadded) == 1:
         tensor = tensor.with_channels_on(unpadded[0])
     channel_axis = tensor.axes.index(0)
     sides = [amounts[tensor.axes.index(side)] for side in range(1, len(tensor.size))]

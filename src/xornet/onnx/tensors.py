@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 
 from xornet.graph.graph import check_size
 from xornet.graph.layers import Activation, Affine, Array, Clip, Divide, Layer, Size
+from xornet.graph.quantisers import MOST_LEVEL, Quantise
 from xornet.graph.structure import Add, Concat, Mask, Multiply, Pairwise, Take, Transpose
 from xornet.onnx.straight_through import add_up
 from xornet.onnx.values import Value
@@ -140,6 +141,12 @@ class Tensor:
 
     def clipped(self, low: Any, high: Any) -> Tensor:
         return self.per_channel(Clip, low, high)
+
+    def quantised(self, low: int, high: int) -> Tensor:
+        """Clipped to these whole numbers, and rounded to the nearest."""
+        if max(-low, high) > MOST_LEVEL:
+            return self.clipped(low, high).activated("round")
+        return self.then(Quantise.plain(self.value.size[0], low, high, self.value.dtype))
 
     def plus(self, other: Tensor | Array, sign: int = 1) -> Tensor:
         if not isinstance(other, Tensor):

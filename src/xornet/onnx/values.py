@@ -9,7 +9,7 @@ import numpy as np
 
 from xornet.errors import ModelError
 from xornet.graph.graph import Graph, Node, check_layer, check_size
-from xornet.graph.layers import Array, Clip, Layer, Size, Weighted
+from xornet.graph.layers import Array, Clip, Layer, PerChannel, Size, Weighted
 from xornet.graph.structure import Reshape, Take
 
 
@@ -48,6 +48,11 @@ class Value:
 
     def reshaped(self, size: Size) -> Value:
         source = self.inputs[0] if isinstance(self.layer, Reshape) else self
+        if isinstance(layer := source.layer, PerChannel) and size[0] == source.size[0] > 1:
+            # Exporters add an axis of length 1 for a batch norm, which would keep it from folding.
+            (before,) = source.inputs
+            if isinstance(before.layer, Reshape) and before.inputs[0].size == size != source.size:
+                return before.inputs[0].then(layer)
         return source if source.size == size else source.then(Reshape(size))
 
     @property

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from xornet.graph.layers import Array, PerChannel, Size, Softmax, Threshold, Weighted
+from xornet.graph.layers import Array, Bits, PerChannel, Size, Softmax, Threshold, Weighted
 from xornet.graph.spatial import AveragePool, MaxPool, Window
 from xornet.graph.structure import Add, Concat, Embed, Mask, Multiply, Slice, Take
 from xornet.plan.layouts import Origin, pixels
+from xornet.precision import Span
 
 
 class Encoding(Enum):
@@ -19,6 +20,8 @@ class Encoding(Enum):
     FLOAT = "float"
     SIGN = "sign"
     """One bit each: 1 for +1, and 0 for −1."""
+    INTEGER = "integer"
+    """Whole numbers within a span. Those of a value fit a byte each, as distances from its lowest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,8 @@ class Value:
 
     size: Size
     encoding: Encoding = Encoding.FLOAT
+    low: int = 0
+    """The lowest of integers."""
 
     @property
     def channels(self) -> int:
@@ -47,6 +52,8 @@ class Combine(NamedTuple):
 
 
 class Store(NamedTuple):
+    """Results are stored as integers only if they are sure to be within the target's span."""
+
     target: Value
 
 
@@ -85,16 +92,26 @@ class Convolution:
     outputs: int
     window: Window
     inputs: Encoding
-    """How the inputs are multiplied. Groups get them as floats even so, as they part mid-word."""
+    """How the inputs are multiplied. Groups get signs as floats even so, as they part mid-word."""
     groups: int = 1
     pad_value: float = 0.0
     origin: Origin | None = None
     """For a dense layer, which reorders its weights to spare its input a move."""
     why_float_inputs: str = ""
+    span: Span | None = None
+    """Of integer inputs."""
 
     @property
     def weights(self) -> Encoding:
-        return Encoding.SIGN if self.layer.is_binary else Encoding.FLOAT
+        if not isinstance(self.layer.weights, Bits):
+            return Encoding.FLOAT
+        return Encoding.SIGN if self.layer.is_binary else Encoding.INTEGER
+
+    @cached_property
+    def weights_span(self) -> Span:
+        """For packed weights."""
+        weights = self.layer.plain_weights()
+        return Span(int(weights.min()), int(weights.max()))
 
     @property
     def group_channels(self) -> int:
@@ -133,7 +150,7 @@ class Pointwise(NamedTuple):
 
 
 class Unpack(NamedTuple):
-    """From signs as bits to ±1 as floats."""
+    """From signs or integers to floats."""
 
     source: Value
     target: Value

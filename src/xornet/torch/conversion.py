@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from xornet.errors import ModelError
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Threshold
+from xornet.graph.quantisers import Quantise
 from xornet.model import Model
 from xornet.onnx.importer import convert
 
@@ -113,11 +114,12 @@ def _check(model: Model, module: torch.nn.Module, x: Array) -> None:
 def _has_near_ties(graph: Graph, row: Array) -> bool:
     values = graph.values(row)
     for layer, (source, *_) in graph.nodes:
-        if (
-            isinstance(layer, Threshold)
-            and source
-            and not (graph.holds_integers(source) or graph.holds_signs(source))
-        ):
+        if isinstance(layer, Quantise):
+            levels = np.moveaxis(values[source], 1, -1) * layer.scale + layer.shift
+            distances = np.abs(levels.clip(layer.low, layer.high) % 1 - 0.5)
+            if distances.min() <= 2e-6 * (layer.high - layer.low):
+                return True
+        if isinstance(layer, Threshold) and source and not graph.spans[source]:
             distances = np.abs(np.moveaxis(values[source], 1, -1) - layer.level)
             if distances.min() <= 2e-6 * np.abs(values[source]).mean():
                 return True

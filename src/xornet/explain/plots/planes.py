@@ -12,8 +12,8 @@ from xornet.errors import SettingError
 from xornet.explain.plots.style import COLOURS, INK, MARKERS, axes_or_new, literal
 from xornet.explain.plots.subjects import Network, has_label, model_of, rows_for
 from xornet.explain.projection import plane_of
-from xornet.graph.folding import is_monotone
 from xornet.graph.layers import Activation, Array, Dense, Threshold
+from xornet.graph.rewriting import is_monotone
 from xornet.model import Model
 
 _GRID = 240

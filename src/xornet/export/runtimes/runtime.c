@@ -146,6 +146,38 @@ static inline void xn_sign_layer(const float *in, const xn_layer *l, void *out, 
 }
 
 
+/* Each weight is `low` plus a code of `width` bits. A word holds one output's codes for a few terms.
+ * Whole inputs are summed as integers, since a float would round large sums on the way. */
+static inline void xn_integer_layer(const float *in, const xn_layer *l, const uint32_t *codes, int32_t width,
+                                    int32_t low, int is_whole, void *out, float *patch) {
+    const xn_window *w = l->window;
+    const int32_t channels = w->channels / l->groups, outputs = l->outputs / l->groups;
+    const int32_t terms = w->kernel_y * w->kernel_x * channels;
+    const uint32_t mask = ((uint32_t)1 << width) - 1;
+    for (int32_t y = 0, pixel = 0; y < w->out_height; y++)
+        for (int32_t x = 0; x < w->out_width; x++, pixel++)
+            for (int32_t group = 0; group < l->groups; group++) {
+                const float *seen = xn_patch(l, in, y, x, group * channels, channels, patch);
+                for (int32_t first = 0; first < outputs; first += 32) {
+                    const uint32_t *row = codes + group * outputs + first;
+                    const int32_t count = outputs - first < 32 ? outputs - first : 32;
+                    int32_t wholes[32] = {0};
+                    float sums[32] = {0};
+                    for (int32_t k = 0, shift = 0; k < terms; k++, shift += width) {
+                        const int32_t whole = is_whole ? (int32_t)seen[k] : 0;
+                        if (shift + width > 32) shift = 0, row += l->outputs;
+                        if (whole)
+                            for (int32_t j = 0; j < count; j++) wholes[j] += whole * ((int32_t)(row[j] >> shift & mask) + low);
+                        else if (!is_whole)
+                            for (int32_t j = 0; j < count; j++) sums[j] += seen[k] * (float)((int32_t)(row[j] >> shift & mask) + low);
+                    }
+                    for (int32_t j = 0; is_whole && j < count; j++) sums[j] = (float)wholes[j];
+                    xn_finish(l, sums, pixel, group * outputs + first, count, out);
+                }
+            }
+}
+
+
 /* A dense layer of binary weights on raw pixels, summed as whole numbers. */
 static inline void xn_pixel_layer(const xn_input *in, const xn_layer *l, void *out, float *patch) {
     const int32_t terms = l->window->channels;
@@ -341,6 +373,29 @@ static inline void xn_affine(const float *in, int32_t rows, int32_t channels, co
                              const float *shifts, float *out) {
     for (int32_t row = 0; row < rows; row++)
         for (int32_t c = 0; c < channels; c++) *out++ = *in++ * scales[c] + shifts[c];
+}
+
+
+static inline void xn_quantise(const float *in, int32_t rows, int32_t channels, const float *scales,
+                               const float *shifts, int32_t low, int32_t high, float *out) {
+    for (int32_t row = 0; row < rows; row++)
+        for (int32_t c = 0; c < channels; c++) {
+            /* Volatile, or a compiler may fuse the product with the sum and round only once. */
+            volatile float product = *in++ * scales[c];
+            const float z = product + shifts[c];
+            *out++ = z < (float)low ? (float)low : z > (float)high ? (float)high : rintf(z) + 0.0f;
+        }
+}
+
+
+static inline void xn_staircase(const float *in, int32_t rows, int32_t channels, const float *levels,
+                                int32_t steps, const int32_t *flips, int32_t low, float *out) {
+    for (int32_t row = 0; row < rows; row++)
+        for (int32_t c = 0; c < channels; c++, in++) {
+            int32_t reached = 0;
+            while (reached < steps && *in >= levels[c * steps + reached]) reached++;
+            *out++ = (float)(low + (flips[c] ? steps - reached : reached));
+        }
 }
 
 

@@ -84,6 +84,19 @@ function float_layer(x, layer) {
 }
 
 
+/** Each weight is `low` plus a code of `width` bits. A word holds one output's codes for a few terms. */
+function integer_layer(x, layer, codes, width, low) {
+  const w = layer.window, terms = (w.kernel_y * w.kernel_x * w.channels) / layer.groups;
+  const outputs = layer.outputs / layer.groups, per_word = Math.floor(32 / width);
+  layer.weights ??= filled(terms * layer.outputs, (at) => {
+    const group = Math.floor(at / (terms * outputs)), k = Math.floor(at / outputs) % terms;
+    const word = codes[Math.floor(k / per_word) * layer.outputs + group * outputs + (at % outputs)];
+    return low + ((word >>> ((k % per_word) * width)) & ((1 << width) - 1));
+  });
+  return float_layer(x, layer);
+}
+
+
 const totals = new Float64Array(256);
 
 
@@ -248,6 +261,21 @@ function sign_or_zero(x, rows, channels, levels, ends, signs) {
 
 function affine(x, rows, channels, scales, shifts) {
   return x.map((z, at) => z * scales[at % channels] + shifts[at % channels]);
+}
+
+
+function quantise(x, rows, channels, scales, shifts, low, high) {
+  const scaled = x.map((z, at) => Math.fround(z * scales[at % channels]) + shifts[at % channels]);
+  return apply_round(scaled).map((z) => Math.min(Math.max(z, low), high) + 0);
+}
+
+
+function staircase(x, rows, channels, levels, steps, flips, low) {
+  return x.map((z, at) => {
+    let reached = 0;
+    while (reached < steps && z >= levels[(at % channels) * steps + reached]) reached++;
+    return low + (flips[at % channels] ? steps - reached : reached);
+  });
 }
 
 

@@ -85,6 +85,19 @@ def float_layer(x, layer):
     return finish(sums, layer)
 
 
+def integer_layer(x, layer, codes, width, low, is_whole):
+    """Each weight is `low` plus a code of `width` bits. A word holds one output's codes for a few terms."""
+    if layer.weights is None:
+        w, outputs, per_word = layer.window, layer.outputs // layer.groups, 32 // width
+        layer.weights = array("f")
+        for first in range(0, layer.outputs, outputs):
+            for term in range(w.kernel_y * w.kernel_x * w.channels // layer.groups):
+                start, shift = term // per_word * layer.outputs + first, term % per_word * width
+                words = codes[start : start + outputs]
+                layer.weights.extend(low + (word >> shift) % 2**width for word in words)
+    return float_layer(x, layer)
+
+
 def sign_layer(x, layer):
     """Real inputs and binary weights: twice the sum of the inputs that meet +1, less that of all."""
     outputs, size = layer.outputs // layer.groups, len(layer.signs) // layer.groups
@@ -248,6 +261,22 @@ def sign_or_zero(x, rows, channels, levels, ends, signs):
 
 def affine(x, rows, channels, scales, shifts):
     return [z * scales[at % channels] + shifts[at % channels] for at, z in enumerate(x)]
+
+
+def quantise(x, rows, channels, scales, shifts, low, high):
+    """Each step is rounded to float32, as in the model."""
+    products = array("f", map(operator.mul, array("f", x), itertools.cycle(scales)))
+    sums = array("f", map(operator.add, products, itertools.cycle(shifts)))
+    return [round(min(max(z, low), high), 0) + 0.0 for z in sums]
+
+
+def staircase(x, rows, channels, levels, steps, flips, low):
+    result = []
+    for at, z in enumerate(x):
+        first = at % channels * steps
+        reached = sum(z >= level for level in levels[first : first + steps])
+        result.append(low + (steps - reached if flips[at % channels] else reached))
+    return result
 
 
 def prelu(x, rows, channels, slopes):

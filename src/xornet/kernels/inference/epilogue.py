@@ -1,5 +1,6 @@
 """Per-channel operations at inference, applied to a row of a tile while it is in registers."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,9 +11,12 @@ from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.machine import flag_if_any
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.reach import Reach, by_rows, peeks, reads, writes
-from xornet.kernels.jit.staging import Count, Memory, traced
+from xornet.kernels.jit.staging import Count, Memory, Static, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
+
+_FEW_STEPS = 31
+"""Up to here, comparing with every level is faster than a search that gathers them."""
 
 
 class Place(NamedTuple):
@@ -47,17 +51,22 @@ class EpilogueStep(Protocol):
     def apply(self, tile: Tile, place: Place) -> Any: ...
 
 
-class FromMismatches(NamedTuple):
-    """An XNOR layer's sums: each region's largest, less twice the bits that differ."""
+class FromIntegers(NamedTuple):
+    """Floats from each region's constants and what an integer microkernel adds up.
 
-    largest: Memory
+    An XNOR layer's counts are of the bits that differ, each of which takes 2 off the largest sum.
+    """
+
+    constants: Memory
+    counts_mismatches: bool = False
 
     def reach(self, extent: Extent) -> Reach:
-        return extent.by_region(self.largest)
+        return extent.by_region(self.constants)
 
     def apply(self, tile: Tile, place: Place) -> Any:
-        largest = place.channels(tile, self.largest.row(place.region))
-        return (largest - tile - tile).astype(np.float32)
+        constants = place.channels(tile, self.constants.row(place.region))
+        sums = constants - tile - tile if self.counts_mismatches else constants + tile
+        return sums.astype(np.float32)
 
 
 class Shift(NamedTuple):
@@ -120,6 +129,57 @@ class Clip(NamedTuple):
 
     def apply(self, tile: Tile, place: Place) -> Any:
         return simd.clip(tile, place.channels(tile, self.lows), place.channels(tile, self.highs))
+
+
+class Quantise(NamedTuple):
+    scales: Memory
+    shifts: Memory
+    clip: Clip
+
+    def reach(self, extent: Extent) -> Reach:
+        return extent.by_channel(self.scales, self.shifts, *self.clip)
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        # A fused multiply-add would round once, and so differ from the exports now and then.
+        x = tile * place.channels(tile, self.scales) + place.channels(tile, self.shifts)
+        return simd.round_small(self.clip.apply(x, place))
+
+
+@dataclass(frozen=True)
+class Steps(Static):
+    count: int
+
+
+class Staircase(NamedTuple):
+    """`starts`, plus `signs` for each of a channel's levels that is reached.
+
+    `levels` has a row for each step, and then rows of NaN up to one less than a power of two.
+    """
+
+    steps: Steps
+    levels: Memory
+    starts: Memory
+    signs: Memory
+
+    def reach(self, extent: Extent) -> Reach:
+        levels = reads(self.levels, self.steps.count, extent.columns)
+        return [levels, *extent.by_channel(self.starts, self.signs)]
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        shape = Shape(np.dtype(np.int32), 1, tile.vectors, tile.lanes)
+        reached = shape.full(0)
+        if self.steps.count <= _FEW_STEPS:
+            for step in range(self.steps.count):
+                level = place.channels(tile, self.levels.row(step))
+                reached = simd.where(tile >= level, reached + 1, reached)
+        else:
+            columns = shape.column_numbers(place.column)
+            for bit in reversed(range(self.steps.count.bit_length())):
+                places = (reached + (2**bit - 1)) * self.levels.stride + columns
+                level = simd.gather(self.levels.data, places)
+                reached = simd.where(tile >= level, reached + 2**bit, reached)
+        signs, starts = (place.channels(tile, each) for each in (self.signs, self.starts))
+        return simd.fma(reached.astype(tile.dtype), signs, starts)
 
 
 class Combine(NamedTuple):
@@ -219,6 +279,23 @@ class Store(NamedTuple):
 
     def apply(self, tile: Tile, place: Place) -> Any:
         self.target.store(tile, place.row, place.column)
+        return tile
+
+
+class StoreBytes(NamedTuple):
+    """Whole float32 numbers, as their distances from `low`. A pool's bytes are such distances already."""
+
+    target: Memory
+    low: float
+
+    def reach(self, extent: Extent) -> Reach:
+        return [writes(self.target, extent.rows, extent.columns)]
+
+    def apply(self, tile: Tile, place: Place) -> Any:
+        codes = tile
+        if tile.dtype.kind == "f":
+            codes = simd.low_bytes((tile + (simd.rounder(tile) - self.low)).view(np.int32))
+        self.target.store(codes, place.row, place.column)
         return tile
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape, round_up, value_range
-from xornet.kernels.jit.reach import Reach, peeks, reads, requires, row_stride, writes
+from xornet.kernels.jit.reach import Reach, by_rows, peeks, reads, requires, row_stride, writes
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, transpose, where
 from xornet.kernels.jit.staging import Count, Memory, routine, traced
 from xornet.kernels.jit.threads import share
@@ -45,6 +45,34 @@ def gather(
             row, picks = target.row(item * pixels + pixel), offsets.row(pixel)
             for channel in range(channels):
                 row[channel] = values[picks[channel]]
+
+
+@kernel(
+    reach=lambda shape, source, starts, target, items, pixels, channels: [
+        *requires(value_range(starts)[0] >= 0, "no start below 0"),
+        peeks(source, items, value_range(starts)[1] + round_up(channels, shape.columns)),
+        reads(starts, pixels),
+        writes(target, *by_rows(shape, items * pixels, channels)),
+    ]
+)
+def gather_rows(
+    part: int,
+    parts: int,
+    shape: Shape,
+    source: Matrix,
+    starts: Pointer,
+    target: Matrix,
+    items: int,
+    pixels: int,
+    channels: int,
+) -> None:
+    """As `gather`, where each pixel's channels lie side by side in the source too."""
+    start, stop = share(part, parts, pixels, 1)
+    for item in range(items):
+        for pixel in range(start, stop):
+            values = source.row(item) + starts[pixel]
+            for channel in range(0, channels, shape.columns):
+                target.store(shape.load(values + channel), item * pixels + pixel, channel)
 
 
 @traced

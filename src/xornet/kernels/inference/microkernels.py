@@ -39,12 +39,23 @@ class Microkernel(Static):
     """The elements of the packed weights that a step reads for each output."""
     operand_type: ClassVar[np.dtype[Any] | None] = None
     """None if the inputs are used as they are."""
-    steps_per_run: ClassVar[int] = 2**62
-    """How many steps may pass before `settle`."""
+    operand_offset: ClassVar[int] = 0
+    """What is taken off each byte of the inputs before it is multiplied."""
     most_terms: ClassVar[int] = 2**62
     """How many products one sum may have before it could overflow."""
     cost: ClassVar[float] = 1.0
     """Vector instructions a step, for one row and one vector of outputs."""
+
+    @property
+    def steps_per_run(self) -> int:
+        """How many steps may pass before `settle`."""
+        return 2**62
+
+    @property
+    def weight_type(self) -> np.dtype[Any] | None:
+        """That in which it multiplies, if `step` also takes narrower weights and converts them."""
+        is_float = self.tiles.tall.dtype.kind == "f" and self.operand_type is None
+        return self.tiles.tall.dtype if is_float else None
 
     def steps(self, channels: int) -> int:
         return -(-channels // self.channels_per_step)
@@ -297,8 +308,10 @@ class BytePopcount(Microkernel):
 
 
 @cache
-def cached_microkernel(kind: Any, dtype: np.dtype[Any], vectors: int, rows: int) -> Microkernel:
-    return kind(tiling(dtype, vectors, rows))
+def cached_microkernel(
+    kind: Any, dtype: np.dtype[Any], vectors: int, rows: int, *options: int
+) -> Microkernel:
+    return kind(tiling(dtype, vectors, rows), *options)
 
 
 @kernel(

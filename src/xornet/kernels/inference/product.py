@@ -47,7 +47,7 @@ class Indirection(NamedTuple):
 def _reach(
     microkernel: Microkernel,
     indirection: Indirection,
-    weights: Memory,
+    weights: tuple[Memory, Memory],
     epilogue: tuple[EpilogueStep, ...],
     items: int,
     panels: int,
@@ -78,7 +78,10 @@ def _reach(
         reads(indirection.rows, len(indirection.rows), OUTPUT_ROW + 1),
         reads(indirection.runs, len(runs), STEPS + 1),
         peeks(indirection.operand, operand_end + (panels - 1) * indirection.panel_offset),
-        reads(weights, panels, weight_rows, microkernel.weights_per_step * columns),
+        *(
+            reads(each, panels, weight_rows, microkernel.weights_per_step * columns)
+            for each in weights
+        ),
         *Extent(output_rows, panels * columns, indirection.region_count).of(epilogue),
     ]
 
@@ -89,12 +92,13 @@ def product(
     parts: int,
     microkernel: Microkernel,
     indirection: Indirection,
-    weights: Panels,
+    weights: tuple[Panels, Panels],
     epilogue: tuple[EpilogueStep, ...],
     items: int,
     panels: int,
 ) -> None:
-    tiles = microkernel.tiles
+    """The first `weights` are for tall tiles, and the second the same numbers for the rows left over."""
+    tiles, (for_tall, for_rest) = microkernel.tiles, weights
     (first, last), _ = split_product(part, parts, panels, 0, 1)
     for panel in range(first, last):
         for region in range(indirection.region_count):
@@ -108,13 +112,13 @@ def product(
             place = (panel, region, stop)
             left_over = tiles.short.rows if has_short else 1
             row = _sweep(
-                tiles.tall, microkernel, indirection, weights, epilogue, place, row, left_over
+                tiles.tall, microkernel, indirection, for_tall, epilogue, place, row, left_over
             )
             if has_short:
                 row = _sweep(
-                    tiles.short, microkernel, indirection, weights, epilogue, place, row, 1
+                    tiles.short, microkernel, indirection, for_rest, epilogue, place, row, 1
                 )
-            _sweep(tiles.single, microkernel, indirection, weights, epilogue, place, row, 0)
+            _sweep(tiles.single, microkernel, indirection, for_rest, epilogue, place, row, 0)
 
 
 @routine

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from xornet.kernels.jit.staging import traced
+from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.values import (
     BOOL,
     BUILDER,
@@ -148,6 +149,16 @@ def clip(value: Tile, floor: Operand, ceiling: Operand) -> Tile:
     return minimum(maximum(value, floor), ceiling)
 
 
+def rounder(tile: Tile) -> float:
+    """A float whose last bit is worth 1: adding it rounds, and leaves the result in the lowest bits."""
+    return 1.5 * 2.0 ** np.finfo(tile.dtype).nmant
+
+
+def round_small(tile: Tile) -> Tile:
+    """As `round_to_even` for sizes up to 2²², in two additions on any CPU."""
+    return tile + rounder(tile) - rounder(tile)
+
+
 def permute(tile: Tile, picks: Sequence[int]) -> Tile:
     return cellwise(lambda cell: shuffle(cell, cell, picks), tile)
 
@@ -164,6 +175,11 @@ def with_lanes(tile: Tile, lanes: int) -> Tile:
             row = [shuffle(a, b, range(2 * a.type.count)) for a, b in pairs]
         cells.append([shuffle(row[0], row[0], range(lanes))])
     return Tile(tile.dtype, cells)
+
+
+def low_bytes(words: Tile) -> Tile:
+    """Each int32 lane's lowest byte."""
+    return with_lanes(words, words.lanes * words.vectors).astype(np.uint8)
 
 
 def _across(tile: Tile, combine: Callable[[Tile, Tile], Tile]) -> Tile:
@@ -227,6 +243,58 @@ def look_up_floats(table: Tile, indices: Tile) -> Tile:
 def look_up_bytes(table: Tile, indices: Tile) -> Tile:
     """AVX2 and AVX-512: `table[indices]` in each run of 16 bytes. An index of 128 gives 0."""
     return _x86({32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[table.lanes], table, indices)
+
+
+def gather(table: Pointer, indices: Tile) -> Tile:
+    """`table[indices]`, a lane at a time."""
+    builder, empty = BUILDER.get(), llvm_type(table.dtype, indices.lanes)(ir.Undefined)
+
+    def picked(cell: ir.Value) -> ir.Value:
+        vector = empty
+        for lane, index in enumerate(each_lane(Tile(indices.dtype, [[cell]]))):
+            vector = builder.insert_element(vector, table[index].cells[0][0], _I32(lane))
+        return vector
+
+    return cellwise(picked, indices, dtype=table.dtype)
+
+
+def _sums_of_products(name: str, first: Tile, second: Tile, dtype: DTypeLike) -> Tile:
+    """An x86 instruction that multiplies lanes, and adds each two neighbours into one twice as wide."""
+    result = llvm_type(np.dtype(dtype), first.lanes // 2)
+    return cellwise(
+        lambda *cells: intrinsic(f"llvm.x86.{name}", result, *cells),
+        first,
+        second,
+        dtype=np.dtype(dtype),
+    )
+
+
+def dot_byte_pairs(unsigned: Tile, signed: Tile) -> Tile:
+    """AVX2 and AVX-512: to 16 bits, where a sum that does not fit would saturate."""
+    name = {32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}[signed.lanes]
+    return _sums_of_products(name, unsigned, signed, np.int16)
+
+
+def dot_short_pairs(first: Tile, second: Tile) -> Tile:
+    """From int16 lanes to int32 ones, each the sum of two neighbouring products."""
+    if TARGET.is_x86:
+        name = {8: "sse2.pmadd.wd", 16: "avx2.pmadd.wd", 32: "avx512.pmaddw.d.512"}[first.lanes]
+        return _sums_of_products(name, first, second, np.int32)
+    products = first.astype(np.int32) * second.astype(np.int32)
+    even, odd = (permute(products, range(start, first.lanes, 2)) for start in (0, 1))
+    return even + odd
+
+
+def dot_bytes(sums: Tile, first: Tile, second: Tile) -> Tile:
+    """Add to each int32 lane the four products of the bytes in that lane of the other two tiles.
+
+    With VNNI, those of `first` are unsigned. With Arm's `sdot`, both are signed.
+    """
+    if TARGET.is_x86:
+        return _x86(f"avx512.vpdpbusd.{32 * sums.lanes}", sums, first, second)
+    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    operands = sums, first.view(np.int8), second.view(np.int8)
+    return cellwise(lambda *cells: intrinsic(name, cells[0].type, *cells), *operands)
 
 
 def ternary(logic: Callable[[int, int, int], int], a: Tile, b: Tile, c: Tile) -> Tile:
