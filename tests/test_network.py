@@ -284,7 +284,7 @@ def test_a_bad_fit_names_its_cause_and_changes_nothing(x, y, options, cause):
 @pytest.mark.parametrize(
     "arguments",
     [{"layers": [2]}, {"layers": [2, 0]}, {"layers": 3}, {"layers": [10**6] * 2}, {"activation": "swish"},
-     {"precision": "int8"}, {"output": "softmax"}, {"seed": -1}, {"dtype": np.int32}],
+     {"precision": "int9"}, {"output": "softmax"}, {"seed": -1}, {"dtype": np.int32}],
 )  # fmt: skip
 def test_a_bad_network_is_refused(arguments):
     with pytest.raises(SettingError):

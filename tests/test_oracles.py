@@ -50,7 +50,7 @@ def train_in_torch(net, x, y, optimizer, rate, decay, epochs, batch):
     weights = [torch.tensor(matrix[1:], requires_grad=True) for matrix in net.weights]
     biases = [torch.tensor(matrix[0], requires_grad=True) for matrix in net.weights]
     scales = [norm and torch.tensor(norm.scale, requires_grad=True) for norm in net.norms]
-    is_binary = [layer.is_binary for layer in net._architecture.layers]
+    is_binary = [layer.grid is not None for layer in net._architecture.layers]
     plain = [*biases, *(scale for scale in scales if scale is not None)]
     descent = TORCH_OPTIMIZERS[optimizer](
         [{"params": weights, "weight_decay": decay}, {"params": plain}], rate

@@ -9,9 +9,10 @@ from scipy.special import expit
 from sklearn.tree import DecisionTreeRegressor
 
 import xornet
+from xornet.data import splits
 from xornet.graph.graph import Graph
 from xornet.kernels.training.splits import LEAST_LEAF_ROWS
-from xornet.training import table_recipe, thresholds
+from xornet.training import thresholds
 from xornet.training.architecture import Architecture
 from xornet.training.category_statistics import FOLDS, category_statistics
 from xornet.training.examples import Examples
@@ -222,7 +223,7 @@ def test_folds_keep_groups_whole_and_share_out_a_rare_class():
     random = np.random.default_rng(0)
     rows, groups = random.permutation(600), np.arange(600) // 3
     classes = (groups < 5).astype(int)
-    for rest, fifth in table_recipe.folds(rows, classes, groups, 5):
+    for rest, fifth in splits.folds(rows, classes, groups, 5):
         assert (len(rest), classes[fifth].sum()) == (480, 3)
         assert not set(groups[rest]) & set(groups[fifth])
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from xornet.data.targets import interface_for, numbered_classes, output_for
 from xornet.errors import LearningWarning, SettingError
 from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
@@ -35,12 +36,13 @@ class NeuralNetwork:
         The number of inputs, of neurons in each hidden layer, and of outputs.
     activation
         Of the hidden layers: "tanh", "sigmoid", "relu", "elu", "identity", or "step" for weights set by
-        hand. An XNOR network uses sign, whatever is given here.
+        hand. With one bit they are signs, whatever is given here.
     output
         The last layer's activation: one of those, "softmax" or "exp". Left out, the first `fit` picks it
         from the targets, and until then it is `activation`.
     precision
-        "float", "binary-weight" or "xnor".
+        "float", "binary-weight", "xnor", "ternary", "int8", or such as "w4a2" for 4-bit weights and
+        2-bit activations.
     seed
         Decides the first weights, the batches, dropout and restarts.
     dtype
@@ -143,7 +145,7 @@ class NeuralNetwork:
             if net._lent is not None:
                 net._take_edits()
             if net._model is None:
-                interface = net._interface or _natural_interface(net._architecture)
+                interface = net._interface or interface_for(net.output, net._architecture.sizes[-1])
                 interface = dataclasses.replace(interface, losses=net.history.sketch())
                 graph = scaling.raw_graph(net._architecture, net._parameters, net._centres)
                 net._model = Model(graph, interface, net.threads)
@@ -310,7 +312,9 @@ class NeuralNetwork:
             self._in_order(X), y, architecture.sizes[0], architecture.sizes[-1], weights
         )
         if not self._has_output:
-            architecture = dataclasses.replace(architecture, output=examples.natural_output())
+            output = output_for(examples.interface.task, examples.outputs)
+            output = "tanh" if examples.levels == (-1, 1) else output
+            architecture = dataclasses.replace(architecture, output=output)
         return architecture, examples
 
     def _centred(self, examples: Examples) -> tuple[Examples, Parameters]:
@@ -365,9 +369,9 @@ class NeuralNetwork:
         if examples.x_scaling or examples.y_scaling:
             parameters = scaling.absorbed(parameters, examples.x_scaling, examples.y_scaling)
             parameters = parameters.astype("float64" if any(centres) else architecture.dtype)
-        interface = dataclasses.replace(
-            examples.interface(architecture.output), input_names=input_names
-        )
+        is_softmax = architecture.output == "softmax"
+        interface = numbered_classes(examples.outputs) if is_softmax else examples.interface
+        interface = dataclasses.replace(interface, input_names=input_names)
         history = fit.history
         if examples.y_scaling:
             loss, validation_loss = (
@@ -479,9 +483,3 @@ def _ordered(X: Any, names: tuple[str, ...]) -> ArrayLike:
     """A data frame's columns in the order of `names`, if it has just those."""
     given = _column_names(X) if names else ()
     return X[list(names)] if given != names and sorted(given) == sorted(names) else X
-
-
-def _natural_interface(architecture: Architecture) -> Interface:
-    if architecture.output == "softmax":
-        return Interface("classification", tuple(range(architecture.sizes[-1])))
-    return Interface("logic", (0, 1)) if architecture.output in ("sigmoid", "step") else Interface()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
+from integer_graphs import network
 
 from xornet import DataError, Model, kernels
 from xornet.engine.engine import Engine
@@ -38,6 +39,7 @@ def train_in_whole_batches(random):
     penalised = {"scikit_learn": ScikitLearn(0.1, 0.9, 0.999, 1e-8), "batch_size": 520}
     for precision, output, inputs, y, options in (
         ("xnor", "softmax", x, classes, {"batch_size": 13, "dropout": 0.1}),
+        ("w3a3", "softmax", x, classes, {"batch_size": 13}),
         ("float", "identity", x, values, penalised),
         ("float", "softmax", scipy.sparse.csr_matrix(x), classes, {"batch_size": 13}),
     ):
@@ -63,6 +65,7 @@ def run_whole_pieces(random, walled):
         Graph.chain((3, 5, 7), [conv(3, 7), SIGN, conv(7, 70), SIGN, MaxPool(SAME), conv(70, 5)]),
         Graph.chain((33, 5, 7), [SIGN, conv(33, 6), AveragePool(SAME), Transpose((0, 2, 1))]),
         Graph.chain((6, 4, 4), [conv(6, 10, 2)]),
+        *(network(seed)[0] for seed in range(2)),
         Graph((21, 3, 5), shortcut),
         Graph.chain((19, 4, 4), [SIGN, MaxPool(SAME)]),
         Graph.chain(9, [Take(np.arange(37, dtype=np.int32) // 5), Embed(np.ones(3, np.float32))]),

@@ -64,7 +64,7 @@ def evaluate(
 @click.command()
 @click.argument("model_file", metavar="MODEL")
 def show(model_file: str) -> None:
-    """List MODEL's layers, with their precision, bytes and operations."""
+    """List MODEL's layers, with their precision, bits, bytes and operations."""
 
     model = open_model(model_file)
     interface = model.interface
@@ -92,7 +92,7 @@ def show(model_file: str) -> None:
     "-o", "--output", required=True, metavar="FILE", help=".c, .h, .py, .js, .onnx or .safetensors."
 )
 @click.option("--prefix", metavar="NAME", help="Starts every name in C. Default: the file's name.")
-@click.option("--qonnx", is_flag=True, help="ONNX with BipolarQuant, for QONNX's tools.")
+@click.option("--qonnx", is_flag=True, help="ONNX with QONNX's quantisers, for its tools.")
 @task_option
 def export(model_file: str, output: str, prefix: str | None, qonnx: bool, task: str | None) -> None:
     """Write MODEL as one file that runs without xornet."""

@@ -14,11 +14,18 @@ from xornet.cli.output import ProgressReport, remark
 from xornet.data.tables.names import split_names
 from xornet.errors import XornetError
 from xornet.files import check_model_name, check_writable
+from xornet.precision import CHOICES, PRECISIONS
 from xornet.signals import signals_deferred
 
 
 def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
     return [name for text in texts for name in split_names(text)]
+
+
+def _precision(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if text.lower() not in PRECISIONS:
+        raise click.BadParameter(f"{text!r} is not one of {CHOICES}.")
+    return text.lower()
 
 
 @click.command()
@@ -56,9 +63,10 @@ def _names(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 )
 @click.option(
     "--precision",
-    type=choice("float", "binary-weight", "xnor"),
+    callback=_precision,
     default="float",
-    help="Default: float.",
+    metavar="NAME",
+    help=f"One of {CHOICES}. Default: float.",
 )
 @click.option(
     "--task",

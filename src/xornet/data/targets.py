@@ -1,4 +1,4 @@
-"""What task a column of targets sets."""
+"""What task some targets set, and which output activation goes with each task."""
 
 import itertools
 from collections.abc import Iterable
@@ -34,22 +34,45 @@ def is_one_hot(y: Array) -> bool:
     return y.ndim == 2 and bool(((y == 0) | (y == 1)).all() and (y.sum(axis=1) == 1).all())
 
 
+def bit_levels(values: Array) -> tuple[int, int] | None:
+    """(no, yes), if the values are all 0/1 or all −1/+1."""
+    return next((pair for pair in ((0, 1), (-1, 1)) if np.isin(values, pair).all()), None)
+
+
+def numbered_classes(count: int) -> Interface:
+    return Interface("classification", tuple(range(count)))
+
+
+def output_for(task: str, outputs: int) -> str:
+    """The last layer's activation. A single output of a classifier is the chance of its second class."""
+    if task == "regression":
+        return "identity"
+    return "softmax" if task == "classification" and outputs > 1 else "sigmoid"
+
+
+def interface_for(output: str, outputs: int) -> Interface:
+    """The task of a network that has seen no targets."""
+    if output == "softmax":
+        return numbered_classes(outputs)
+    return Interface("logic", (0, 1)) if output in ("sigmoid", "step") else Interface()
+
+
 def encode_targets(y: Array, task: str | None, inputs: Inputs = ()) -> tuple[Interface, Array]:
     """The task with its labels, and the targets as class numbers, 0/1 columns or values."""
     plain = plain_targets(y)
     y = y if task in ("logic", "regression") and y.ndim == 2 else plain
     values = np.unique(y)
-    is_bits = y.dtype.kind != "U" and any(np.isin(values, pair).all() for pair in ((0, 1), (-1, 1)))
-    if task is None and y.ndim == 2 and is_bits:
+    levels = None if y.dtype.kind == "U" else bit_levels(values)
+    if task is None and y.ndim == 2 and levels:
         task = "logic"
     elif task is None:
         task = "classification" if are_classes(y, inputs) else "regression"
     if task == "regression":
         return Interface(), as_numbers(y, "For regression, y")
     if task == "logic":
-        if not is_bits:
+        if not levels:
             raise DataError("For a logic task, the targets must be 0/1 or −1/+1.")
-        return Interface(task, (-1, 1) if values[0] < 0 else (0, 1)), y > 0
+        return Interface(task, levels), y > 0
     if y.ndim == 2:
         raise DataError("For classification, y must be one column of labels, or one-hot.")
     if not 2 <= len(values) <= MOST_CLASSES:

@@ -265,7 +265,7 @@ class Perceptron(BaseEstimator):
             raise SettingError("partial_fit does not support early_stopping=True")
         if self.solver == "lbfgs" and (self.dropout or self.precision != "float"):
             raise SettingError(
-                "lbfgs needs a smooth, repeatable loss: use adam for dropout or binary precisions."
+                "lbfgs needs a smooth, repeatable loss: use adam for dropout or few bits."
             )
         is_first = "_weights" not in self.__dict__ or not (self.warm_start or is_partial)
         if is_first:

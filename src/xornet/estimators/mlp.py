@@ -34,7 +34,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         The share of hidden activations that each step sets to zero.
     class_weight : dict, "balanced" or None, default=None
         Multiplies each row's weight by that of its class.
-    precision : {"float", "binary-weight", "xnor"}, default="float"
+    precision : {"float", "binary-weight", "xnor", "ternary", "int8"} or "wNaM", default="float"
     threads : int or None, default=None
         By default, the CPUs that the process may use.
 

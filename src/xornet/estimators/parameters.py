@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xornet.errors import SettingError
-from xornet.training.architecture import PRECISIONS
+from xornet.precision import CHOICES, PRECISIONS
 
 
 class Rule(NamedTuple):
@@ -77,7 +77,7 @@ COMMON_RULES = {
     "n_iter_no_change": either(_COUNT, _real("infinity", lambda value: value == math.inf)),
     "max_fun": _COUNT,
     "dropout": _SHARE,
-    "precision": one_of(*PRECISIONS),
+    "precision": one_of(*PRECISIONS)._replace(description=CHOICES),
     "threads": either(NONE, _COUNT),
 }
 CLASS_WEIGHT = either(NONE, instance("a dict", dict), one_of("balanced"))

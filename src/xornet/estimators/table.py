@@ -153,7 +153,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):
         Columns to read as categories even if they look like numbers or IDs, by name or index from 0.
     dates : {"dmy", "mdy"}, default=None
         For dates in text that do not show whether the day or the month comes first.
-    precision : {"float", "binary-weight", "xnor"}, default="float"
+    precision : {"float", "binary-weight", "xnor", "ternary", "int8"} or "wNaM", default="float"
     activation, epochs, batch_size, learning_rate : default=None
         As for `xornet.train`.
     random_state : int, RandomState or None, default=0

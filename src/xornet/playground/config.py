@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from xornet.errors import SettingError
-from xornet.training.architecture import PRECISIONS
 from xornet.training.settings import OPTIMIZERS
 
 MOST_LAYERS, MOST_NEURONS, MOST_CLASSES, MOST_POINTS = 8, 32, 8, 2000
@@ -25,7 +24,7 @@ _CHOICES = {
     "data": SETS,
     "activation": ("tanh", "sigmoid", "relu", "elu", "identity"),
     "optimizer": OPTIMIZERS,
-    "precision": PRECISIONS,
+    "precision": ("float", "int8", "w4a4", "w2a2", "ternary", "binary-weight", "xnor"),
     "penalty": ("none", "l1", "l2", "dropout"),
 }
 _RANGES = {

@@ -13,6 +13,7 @@ from xornet.graph.interface import Label
 from xornet.graph.layers import Activation, Affine, Array
 from xornet.graph.structure import Concat, Multiply, Take
 from xornet.playground.config import MOST_CLASSES, MOST_POINTS, Config
+from xornet.training.scaling import by_range
 
 _POINTS = 500
 _WAVES = 5
@@ -98,7 +99,7 @@ def _from_file(chosen: list[int], columns: list[Found], random: np.random.Random
         raise DataError(
             f"{target.name!r} needs two different values in rows where both axes have one."
         )
-    x_scaling = _to_unit(x)
+    x_scaling = by_range(x)
     (left, bottom), (right, top) = (
         x_scaling.offset + side / x_scaling.factor for side in _VIEW[:2]
     )
@@ -110,13 +111,8 @@ def _from_file(chosen: list[int], columns: list[Found], random: np.random.Random
         raise DataError(
             f"{target.name!r} has {len(values):,} classes, and the playground draws {MOST_CLASSES}."
         )
-    y_scaling = _to_unit(y[:, None])
+    y_scaling = by_range(y[:, None])
     return Problem(x, (y - y_scaling.offset) * y_scaling.factor, (), *shared, y_scaling, note)
-
-
-def _to_unit(values: Array) -> Scaling:
-    low, high = values.min(axis=0), values.max(axis=0)
-    return Scaling((low + high) / 2, 2 / np.where(high > low, high - low, 2))
 
 
 def feature_graph(features: list[str], scaling: Scaling | None) -> Graph:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from xornet.data.splits import at_random
 from xornet.data.tables.inference import Found
+from xornet.data.targets import output_for
 from xornet.errors import DataError, DivergedError, SettingError
 from xornet.explain import explain_step
 from xornet.explain.projection import plane_of
@@ -18,6 +20,7 @@ from xornet.graph.layers import Array
 from xornet.network import NeuralNetwork
 from xornet.playground.config import Config, is_number
 from xornet.playground.problems import feature_graph, problem_of
+from xornet.precision import SIGNS
 from xornet.training.architecture import Architecture
 from xornet.training.diagnosis import Case, diagnose
 from xornet.training.examples import Examples
@@ -52,8 +55,8 @@ class Run:
         self._front = feature_graph(config.features, problem.x_scaling)
         classes = len(problem.labels)
         random = np.random.default_rng(config.seed)
-        output = "softmax" if classes > 2 else "sigmoid" if classes else "identity"
         sizes = (len(config.features), *config.hidden, classes if classes > 2 else 1)
+        output = output_for("classification" if classes else "regression", sizes[-1])
         self._architecture = architecture = Architecture(
             sizes, config.activation, output, config.precision, "float32"
         )
@@ -64,13 +67,10 @@ class Run:
         elif config.weights:
             parameters = parameters._replace(weights=architecture.checked(config.weights))
         self._state: State = State.of(architecture, config.optimizer, parameters)
-        order = np.random.default_rng(config.seed).permutation(len(problem.x))
-        cut = (
-            len(order)
-            if config.data in ("table", "drawn")
-            else max(len(order) * config.split // 100, 2)
-        )
-        self._rows, self._test_rows = np.sort(order[:cut]), order[cut:]
+        rows = np.arange(len(problem.x))
+        share = 100 if config.data in ("table", "drawn") else config.split
+        count = max(len(rows) * share // 100, 2)
+        self._rows, self._test_rows = at_random(rows, count, np.random.default_rng(config.seed))
         y = (
             problem.y.astype(np.int32)
             if classes > 2
@@ -121,7 +121,7 @@ class Run:
             "view": problem.view,
             "note": problem.note,
             "sizes": self._architecture.sizes,
-            "is_binary": [plan.is_binary for plan in self._architecture.layers],
+            "is_binary": [plan.grid == SIGNS for plan in self._architecture.layers],
             "bytes": sum(
                 array.nbytes for layer, _ in network.nodes for array in layer.arrays().values()
             ),

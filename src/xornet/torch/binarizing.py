@@ -9,8 +9,7 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils.parametrize import ParametrizationList
 
 from xornet.errors import SettingError
-from xornet.torch.layers import PRECISIONS, BinaryConv1d, BinaryConv2d, BinaryLinear
-from xornet.training.architecture import check_choice
+from xornet.torch.layers import BinaryConv1d, BinaryConv2d, BinaryLinear, few_bits
 
 Module = TypeVar("Module", bound=nn.Module)
 _KEEPS_SIGN = ("pool", "flatten", "view", "reshape", "dropout")
@@ -21,7 +20,7 @@ _PRODUCTS = (*_TWINS, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Conv
 def binarize(
     module: Module, precision: str = "xnor", *, keep: Collection[str] = (), k_factor: bool = False
 ) -> Module:
-    """A copy with binary layers for every `Linear`, `Conv1d` and `Conv2d` but the first and the last.
+    """A copy with layers of `precision` for every `Linear`, `Conv1d` and `Conv2d` but the first and the last.
 
     First and last go by the order in which the layers were assigned. The layers and blocks that
     `keep` names keep their real weights. Any other layer whose weights have no binary form is refused.
@@ -30,14 +29,14 @@ def binarize(
     +1, so for XNOR the ReLU modules become `Hardtanh`; one that `forward` calls as a function before
     such a layer is refused.
     """
-    check_choice("precision", precision, PRECISIONS)
+    _, activation_bits = few_bits(precision)
     names = _names_to_binarise(module, keep)
     module = copy.deepcopy(module)
     swaps = {
         layer: _binary_twin(layer, precision, k_factor)
         for layer in map(module.get_submodule, names)
     }
-    if precision == "xnor":
+    if activation_bits == 1:
         _refuse_relu_calls(module, swaps)
         swaps |= {
             layer: nn.Hardtanh()
@@ -112,6 +111,7 @@ def _binary_twin(layer: nn.Module, precision: str, k_factor: bool) -> nn.Module:
     options = {name: getattr(layer, name) for name in names}
     twin = _TWINS[type(layer)](**options, precision=precision, k_factor=k_factor, device="meta")
     twin.weight, twin.bias = layer.weight, layer.bias
+    twin.configure(precision, k_factor)
     return twin
 
 

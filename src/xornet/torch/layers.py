@@ -1,4 +1,4 @@
-"""Binary layers as ordinary modules. They keep real weights, and binarise them in each forward pass."""
+"""Layers of few bits as ordinary modules. They keep real weights, and round them in each forward pass."""
 
 import math
 from collections.abc import Callable
@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from xornet.errors import SettingError
-from xornet.training.architecture import check_choice
-
-PRECISIONS = ("xnor", "binary-weight")
+from xornet.precision import SIGNS, Precision, Span
+from xornet.torch.rounding import InputRounding, WeightRounding
 
 
 def _hard_sign(x: Tensor) -> Tensor:
@@ -44,15 +43,27 @@ class Sign(nn.Module):
         return sign(x)
 
 
+def few_bits(precision: str) -> tuple[Span, int | None]:
+    """The grid of the weights and the bits of the inputs, for any precision but float."""
+    grid, bits = Precision.named(precision)
+    if grid is None:
+        raise SettingError("precision cannot be 'float' here: use PyTorch's own layers for that.")
+    return grid, bits
+
+
 class _Binary(nn.Module):
     weight: Tensor
     bias: Tensor | None
 
-    def _configure(self, precision: str, k_factor: bool) -> None:
-        check_choice("precision", precision, PRECISIONS)
-        if k_factor and precision != "xnor":
+    def configure(self, precision: str, k_factor: bool) -> None:
+        """Also makes the learned scales, on the weights' device."""
+        grid, bits = few_bits(precision)
+        if k_factor and (grid, bits) != (SIGNS, 1):
             raise SettingError("The K factor belongs to XNOR layers.")
         self.precision, self.k_factor = precision, k_factor
+        self.takes_signs = bits == 1
+        self.weight_rounding = None if grid == SIGNS else WeightRounding(grid, self.weight)
+        self.input_rounding = InputRounding(bits, self.weight) if bits and bits > 1 else None
 
     def _product(self, x: Tensor, weights: Tensor) -> Tensor:
         raise NotImplementedError
@@ -61,19 +72,24 @@ class _Binary(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
-        if self.training and torch.is_grad_enabled():
-            weight.data.clamp_(-1, 1)
-        inputs = sign(x) if self.precision == "xnor" else x
-        signs = sign(weight)
-        alpha = weight.abs().mean(dim=tuple(range(1, weight.ndim)), keepdim=True)
-        by_channel = (-1, *[1] * (weight.ndim - 2))
+        weight, by_channel = self.weight, (-1, *[1] * (self.weight.ndim - 2))
+        inputs = sign(x) if self.takes_signs else x
+        if self.weight_rounding:
+            numbers, scale = self.weight_rounding(weight)
+        else:
+            if self.training and torch.is_grad_enabled():
+                weight.data.clamp_(-1, 1)
+            numbers = sign(weight)
+            scale = weight.abs().mean(dim=tuple(range(1, weight.ndim)), keepdim=True)
+        if self.input_rounding:
+            inputs, step = self.input_rounding(x)
+            scale = scale * step
         if self.training:
-            y = self._product(inputs, signs * alpha)
+            y = self._product(inputs, numbers * scale)
         else:
             # Scaling afterwards keeps the sums whole, as they are in the packed model.
-            y = self._product(inputs, signs)
-            y = y * alpha.reshape(by_channel).to(y.dtype)
+            y = self._product(inputs, numbers)
+            y = y * scale.reshape(by_channel).to(y.dtype)
         y = y * self._k(x.abs()).to(y.dtype) if self.k_factor else y
         return y if self.bias is None else y + self.bias.reshape(by_channel).to(y.dtype)
 
@@ -87,6 +103,7 @@ class _Binary(nn.Module):
 class BinaryLinear(_Binary, nn.Linear):  # type: ignore[misc]
     """`nn.Linear` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
 
+    With "ternary", "int8" or "wNaM" it rounds its weights and inputs to those bits, on learned scales.
     `k_factor` multiplies the result by the mean size of the inputs, as the XNOR-Net paper does.
     """
 
@@ -94,7 +111,7 @@ class BinaryLinear(_Binary, nn.Linear):  # type: ignore[misc]
         self, *arguments: Any, precision: str = "xnor", k_factor: bool = False, **options: Any
     ) -> None:
         super().__init__(*arguments, **options)
-        self._configure(precision, k_factor)
+        self.configure(precision, k_factor)
 
     def _product(self, x: Tensor, weights: Tensor) -> Tensor:
         return functional.linear(x, weights)
@@ -125,11 +142,13 @@ class _BinaryConvolution(_Binary):
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
-        self._configure(precision, k_factor)
+        self.configure(precision, k_factor)
         if pad_value not in (-1, 0, 1) or (pad_value and self.padding_mode != "zeros"):
             raise SettingError(
                 f"pad_value must be 0, 1 or -1, and needs padding_mode 'zeros'; not {pad_value!r}."
             )
+        if pad_value and self.input_rounding:
+            raise SettingError("pad_value is for signs: inputs of several bits are padded with 0.")
         self.pad_value = pad_value
 
     def _product(self, x: Tensor, weights: Tensor) -> Tensor:
@@ -147,6 +166,7 @@ class _BinaryConvolution(_Binary):
 class BinaryConv2d(_BinaryConvolution, nn.Conv2d):
     """`nn.Conv2d` with weights α·sign(W). With `precision="xnor"` it takes the sign of its inputs too.
 
+    It takes the precisions of `BinaryLinear`.
     `pad_value` is 0, 1 or −1, and pads the signs. `k_factor` multiplies the result by the mean size
     of the inputs under the kernel, as the XNOR-Net paper does; it prevents folding into thresholds.
     """

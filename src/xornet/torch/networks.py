@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from xornet.graph.layers import Size
+from xornet.precision import Precision
 from xornet.torch.layers import BinaryConv2d
+
+
+def _has_signs(precision: str) -> bool:
+    return Precision.named(precision).has_signs
 
 
 def _activated_conv(precision: str, inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
@@ -16,7 +21,7 @@ def _activated_conv(precision: str, inputs: int, outputs: int, stride: int = 1) 
     if precision == "float":
         return [nn.ReLU(), nn.Conv2d(inputs, outputs, **options)]  # type: ignore[arg-type]
     conv = BinaryConv2d(inputs, outputs, precision=precision, **options)  # type: ignore[arg-type]
-    return [conv] if precision == "xnor" else [nn.ReLU(), conv]
+    return [conv] if _has_signs(precision) else [nn.ReLU(), conv]
 
 
 class _Shortcut(nn.Module):
@@ -39,7 +44,7 @@ def _convnet(size: Size, classes: int, precision: str) -> nn.Module:
 
     def unit(inputs: int, outputs: int) -> nn.Module:
         body = [nn.BatchNorm2d(inputs), *_activated_conv(precision, inputs, outputs)]
-        body += [nn.ReLU()] if precision == "xnor" else []
+        body += [nn.ReLU()] if _has_signs(precision) else []
         return _Shortcut(body, _Doubled() if outputs > inputs else None)
 
     def halve() -> nn.Module:
@@ -68,7 +73,7 @@ def _vgg_small(size: Size, classes: int, precision: str) -> nn.Module:
     for inputs, outputs in (128, 128), (128, 256), (256, 256), (256, 512), (512, 512):
         pool = [nn.MaxPool2d(2, ceil_mode=True)] if inputs == outputs else []
         layers += *_activated_conv(precision, inputs, outputs), *pool, nn.BatchNorm2d(outputs)
-    last = nn.Hardtanh() if precision == "xnor" else nn.ReLU()
+    last = nn.Hardtanh() if _has_signs(precision) else nn.ReLU()
     return nn.Sequential(
         *layers, last, nn.Flatten(), nn.Linear(512 * -(-height // 8) * -(-width // 8), classes)
     )

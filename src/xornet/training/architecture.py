@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,13 @@ from xornet.errors import DataError, SettingError
 from xornet.graph import layers
 from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Array
+from xornet.graph.quantisers import Quantise
 from xornet.kernels.training.normalisation import EPSILON
+from xornet.kernels.training.rounding import LEAST_STEP
+from xornet.precision import SIGNS, Precision, Span, step_in_mean_sizes
 
 HIDDEN_ACTIVATIONS = ("sigmoid", "tanh", "relu", "elu", "identity", "step")
 OUTPUT_ACTIVATIONS = (*HIDDEN_ACTIVATIONS, "softmax", "exp")
-PRECISIONS = ("float", "binary-weight", "xnor")
 MOST_LAYERS = 1_000
 MOST_WEIGHTS = 500_000_000
 
@@ -29,13 +31,50 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise SettingError(f"{name} must be one of {', '.join(choices)}; not {value!r}.")
 
 
+class Levels(NamedTuple):
+    """What a layer's activations are rounded to: whole multiples of `step`."""
+
+    grid: Span
+    step: float
+
+    @classmethod
+    def of(cls, activation: str, bits: int) -> Self:
+        """Batch norm's learned scale decides how many deviations of each neuron's sums these span."""
+        if activation in ("sigmoid", "step"):
+            return cls(grid := Span.unsigned(bits), 1 / grid.high)
+        if activation == "relu":
+            return cls(grid := Span.unsigned(bits), bits / grid.high)
+        grid = Span.signed(bits)
+        if activation == "tanh":
+            return cls(Span(-grid.high, grid.high), 1 / grid.high)
+        return cls(grid, bits / -grid.low)
+
+    def layers(self, channels: int) -> list[layers.Layer]:
+        zeros = np.zeros(channels, np.float32)
+        quantiser = Quantise(zeros + 1 / self.step, zeros, self.grid.low, self.grid.high)
+        return [quantiser, layers.Affine(zeros + self.step, zeros)]
+
+
 class LayerPlan(NamedTuple):
     inputs: int
     outputs: int
-    is_binary: bool
+    grid: Span | None
+    """Of the weights, unless they are real."""
     is_normalised: bool
     activation: str
     """"identity" in the last layer, whose activation belongs to the loss."""
+    levels: Levels | None = None
+
+
+def on_grid(weights: Array, grid: Span) -> tuple[layers.Bits, Array]:
+    """A matrix as whole numbers, and the step of each column. The kernel `round_weights` does the same."""
+    sizes = np.abs(weights)
+    mean = sizes.mean(axis=0, dtype=np.float64).astype(weights.dtype)
+    if grid == SIGNS:
+        return layers.Signs.of(weights), mean
+    steps = np.minimum(mean * step_in_mean_sizes(grid), sizes.max(axis=0) / grid.high)
+    steps = np.maximum(steps, LEAST_STEP)
+    return layers.Bits.of(np.round((weights * (1 / steps)).clip(grid.low, grid.high))), steps
 
 
 class Norm(NamedTuple):
@@ -68,7 +107,7 @@ class Architecture:
     def __post_init__(self) -> None:
         check_choice("activation", self.activation, HIDDEN_ACTIVATIONS)
         check_choice("output", self.output, OUTPUT_ACTIVATIONS)
-        check_choice("precision", self.precision, PRECISIONS)
+        Precision.named(self.precision)
         check_choice("dtype", self.dtype, ("float32", "float64"))
         if len(self.sizes) < 2 or min(self.sizes) < 1:
             raise SettingError(
@@ -82,6 +121,10 @@ class Architecture:
         if self.output == "softmax" and self.sizes[-1] == 1:
             raise SettingError("Softmax over one output is always 1. Use sigmoid, or two outputs.")
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the cached plans, which a later release may lay out another way."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     @property
     def weight_counts(self) -> list[int]:
         return [inputs * outputs for inputs, outputs in pairwise(self.sizes)]
@@ -92,23 +135,31 @@ class Architecture:
 
     @property
     def is_linear(self) -> bool:
-        return len(self.sizes) == 2 or (self.activation == "identity" and self.precision != "xnor")
+        return all(plan.activation == "identity" for plan in self.layers)
+
+    @property
+    def layers(self) -> list[LayerPlan]:
+        return self._plans
 
     @cached_property
-    def layers(self) -> list[LayerPlan]:
+    def _plans(self) -> list[LayerPlan]:
         counts, last = self.weight_counts, len(self.sizes) - 2
         # An end layer gains most from real weights, and may keep them if that adds few bytes.
         few = max(sum(counts) / 50, min(sum(counts) / 6, 1024))
-        plans = []
+        precision, plans = Precision.named(self.precision), []
         for index, (inputs, outputs) in enumerate(pairwise(self.sizes)):
-            is_binary = self.precision != "float" and not (
-                index in (0, last) and counts[index] <= few
-            )
-            hidden = "sign" if self.precision == "xnor" else self.activation
-            activation = "identity" if index == last else hidden
-            plans.append(
-                LayerPlan(inputs, outputs, is_binary, is_binary or activation == "sign", activation)
-            )
+            is_small_end = index in (0, last) and counts[index] <= few
+            grid = None if is_small_end else precision.weights
+            activation, levels = "identity", None
+            if index < last:
+                activation = "sign" if precision.has_signs else self.activation
+            if index < last and precision.activation_bits and not precision.has_signs:
+                levels = Levels.of(activation, precision.activation_bits)
+            is_normalised = bool(grid or levels or activation == "sign")
+            if index == last > 0 and precision.has_integers and grid in (None, Span.signed(8)):
+                # Eight bits do as well as reals, and keep the product one of integers.
+                grid, is_normalised = Span.signed(8), False
+            plans.append(LayerPlan(inputs, outputs, grid, is_normalised, activation, levels))
         return plans
 
     def initial(self, random: np.random.Generator, spread: float = 1) -> Parameters:
@@ -124,7 +175,7 @@ class Architecture:
                 self.dtype, copy=False
             )
             matrix -= 0.5
-            matrix *= 2 * (min(bound, 1) if plan.is_binary else spread * gain * bound)
+            matrix *= 2 * (min(bound, 1) if plan.grid else spread * gain * bound)
             if plan.activation == "sign" and plan.outputs > 8 * plan.inputs:
                 # Signs of planes through the centre tell only a row's direction, and stay there.
                 matrix[0] = random.uniform(-2, 2, plan.outputs)
@@ -168,12 +219,10 @@ class Architecture:
         chain: list[layers.Layer] = []
         for plan, matrix, norm in zip(self.layers, *parameters, strict=True):
             bias, weights = matrix[0].astype(dtype), matrix[1:].astype(dtype)
-            if plan.is_binary:
-                alpha = np.abs(weights).mean(axis=0, dtype=np.float64).astype(dtype)
-                chain += (
-                    layers.Dense(layers.Signs.of(weights)),
-                    layers.Affine(alpha, np.zeros_like(alpha)),
-                )
+            if plan.grid:
+                numbers, steps = on_grid(weights, plan.grid)
+                shift = np.zeros_like(steps) if norm else bias
+                chain += layers.Dense(numbers), layers.Affine(steps, shift)
             else:
                 chain.append(layers.Dense(weights, None if norm else bias))
             if norm:
@@ -181,6 +230,8 @@ class Architecture:
                 chain.append(layers.BatchNorm(mean, variance, scale, bias, EPSILON))
             if plan.activation != "identity":
                 chain.append(layers.Activation(plan.activation))
+            if plan.levels:
+                chain += plan.levels.layers(plan.outputs)
         if self.output != "identity":
             chain.append(
                 layers.Softmax() if self.output == "softmax" else layers.Activation(self.output)

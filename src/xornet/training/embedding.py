@@ -18,6 +18,7 @@ from xornet.graph.layers import Affine, Array, Clip
 from xornet.graph.structure import Concat, Embed, Take
 from xornet.training.category_statistics import FOLDS, category_statistics
 from xornet.training.ramps import Ramps
+from xornet.training.scaling import by_quartiles
 from xornet.training.thresholds import Thresholds, find_thresholds
 
 _CLIP = 5.0
@@ -65,7 +66,7 @@ class Embedding:
             [len(each.categories) for each in columns for _ in range(each.inputs)]
         )
         sample = slice(max(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(categories)), 1000))
-        scaling = _robust_scaling(x[sample], categories == 0)
+        scaling = by_quartiles(x[sample], categories == 0)
         matches = _matches(x, categories)
         folds = random.integers(FOLDS, size=groups.max() + 1)[groups]
         bits = _code_bits(len(x), categories, matches)
@@ -137,13 +138,6 @@ class Embedding:
         nodes, inputs = self._table_nodes(), len(self.scaling.offset)
         appended(nodes, Graph.chain(inputs + len(self.tables), ramps.layers()), len(nodes))
         return Graph((inputs,), tuple(nodes), scaling=self.scaling)
-
-
-def _robust_scaling(x: Array, is_number: Array) -> Scaling:
-    """By the median and the quartiles. Codes of categories stay as they are."""
-    low, median, high = np.percentile(x, [25, 50, 75], axis=0)
-    spread = np.where(high > low, high - low, np.minimum(np.ptp(x, axis=0) / 2, 4 * x.std(axis=0)))
-    return Scaling(median * is_number, 1 / np.where(is_number & (spread > 1e-300), spread, 1))
 
 
 def _unexplained(

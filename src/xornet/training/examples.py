@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xornet.data.arrays import as_numbers, as_rows, check_finite, readable
+from xornet.data.splits import at_random
+from xornet.data.targets import bit_levels, numbered_classes
 from xornet.errors import DataError, SettingError
 from xornet.graph.graph import Scaling
 from xornet.graph.interface import Interface
@@ -77,8 +79,7 @@ class Examples:
             raise DataError(
                 f"Holding out {validation:.0%} of {len(self.rows)} rows leaves none to train on."
             )
-        rows = random.permutation(self.rows)
-        kept, held_out = np.sort(rows[held_rows:]), np.sort(rows[:held_rows])
+        held_out, kept = at_random(self.rows, held_rows, random)
         return replace(self, rows=kept), replace(self, rows=held_out)
 
     @property
@@ -101,8 +102,7 @@ class Examples:
     @cached_property
     def levels(self) -> tuple[int, int] | None:
         """(no, yes), if the targets are 0/1 or −1/+1."""
-        pairs = [pair for pair in ((0, 1), (-1, 1)) if set(self.target_range) <= set(pair)]
-        return pairs[0] if pairs and self.has_two_levels else None
+        return bit_levels(np.array(self.target_range)) if self.has_two_levels else None
 
     @cached_property
     def looks_like_rule(self) -> bool:
@@ -166,11 +166,6 @@ class Examples:
         chances = chances if output == "softmax" else np.concatenate([chances, 1 - chances])
         return float(-(chances * np.log(np.maximum(chances, 1e-30))).sum()) or 1.0
 
-    def natural_output(self) -> str:
-        if self.has_classes:
-            return "softmax"
-        return {(0, 1): "sigmoid", (-1, 1): "tanh", None: "identity"}[self.levels]
-
     def loss_for(self, output: str, wanted: str | None) -> str:
         """Check that this output can give the targets, and choose its loss if none is `wanted`."""
         low, high = self.target_range
@@ -199,9 +194,11 @@ class Examples:
             "poisson" if output == "exp" else "cross-entropy" if is_bounded else "squared"
         )
 
-    def interface(self, output: str) -> Interface:
-        if self.has_classes or output == "softmax":
-            return Interface("classification", tuple(range(self.outputs)))
+    @property
+    def interface(self) -> Interface:
+        """The task that the form of the targets sets."""
+        if self.has_classes:
+            return numbered_classes(self.outputs)
         return Interface("logic", self.levels) if self.levels else Interface()
 
 

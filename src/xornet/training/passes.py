@@ -13,7 +13,7 @@ from xornet.kernels.jit.threads import Task
 from xornet.kernels.jit.variables import Slot
 from xornet.kernels.noise import drop_out
 from xornet.kernels.tiles import Tiling, tiling_for
-from xornet.kernels.training import losses, normalisation, penalty
+from xornet.kernels.training import losses, normalisation, penalty, rounding
 from xornet.kernels.training.descent import Descend
 from xornet.kernels.training.epochs import Cursor
 from xornet.kernels.training.matmul import (
@@ -24,6 +24,7 @@ from xornet.kernels.training.matmul import (
     transpose_panels,
 )
 from xornet.kernels.training.sparse import SparseBatch, SparseRows, descend_sparse, multiply_sparse
+from xornet.precision import SIGNS, step_in_mean_sizes
 from xornet.training.architecture import LayerPlan
 from xornet.training.feed import Feed
 from xornet.training.settings import Settings
@@ -36,7 +37,7 @@ class _Layer(NamedTuple):
     tiles: Tiling
     panels: int
     effective: Array
-    """The weights that the passes multiply by: α·sign(W) in a binary layer."""
+    """The weights that the passes multiply by: W rounded to its grid, if it has one."""
     sums: Array
     deltas: Array
 
@@ -60,7 +61,7 @@ class Passes:
             weights = views.weights[0]
             width = len(weights) * weights.shape[2]
             self._activations.append(self._with_ones(width))
-            effective = allocate(weights.shape, self._dtype) if plan.is_binary else weights
+            effective = allocate(weights.shape, self._dtype) if plan.grid else weights
             sums = self._buffer(width) if plan.is_normalised else self._activations[-1][:, 1:]
             tiles = tiling_for(self._dtype, plan.outputs)
             self._layers.append(
@@ -137,14 +138,15 @@ class Passes:
             tasks.append(copy(source(feed.weights), self._row_weights))
         return tasks
 
-    def binarise(self) -> list[Task]:
+    def round_weights(self) -> list[Task]:
         tasks = []
         for layer in self._layers:
-            if layer.plan.is_binary:
-                arrays = layer.views.weights[0, :, 1:], layer.effective[:, 1:]
-                call = normalisation.binarise(
-                    layer.tiles.single, *arrays, layer.plan.inputs, layer.panels
-                )
+            if grid := layer.plan.grid:
+                line = float(grid.low), float(grid.high), step_in_mean_sizes(grid)
+                arrays = layer.views.weights[0], layer.effective
+                counts = layer.plan.inputs, layer.panels
+                rule = rounding.WeightGrid(grid != SIGNS, *line)
+                call = rounding.round_weights(layer.tiles.single, rule, *arrays, *counts)
                 tasks.append(Task(call, layer.effective.size // 2))
         return tasks
 
@@ -284,7 +286,7 @@ class Passes:
             weights, *moments = layer.views.weights[:, :, first:]
             descend = Descend(
                 rule,
-                plan.is_binary,
+                bool(plan.grid) and plan.is_normalised,
                 weights,
                 tuple(moments),
                 coefficients,
@@ -348,6 +350,9 @@ class Passes:
 
     def _norm(self, layer: _Layer) -> normalisation.Norm:
         learned, statistics = layer.views.learned[0], layer.views.statistics[0]
+        rule = None
+        if levels := layer.plan.levels:
+            rule = rounding.Rounding(levels.step, float(levels.grid.low), float(levels.grid.high))
         return normalisation.Norm(
-            layer.plan.activation, layer.sums, learned, statistics, self._rows, layer.panels
+            layer.plan.activation, layer.sums, learned, statistics, self._rows, layer.panels, rule
         )

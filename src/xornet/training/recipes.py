@@ -3,6 +3,7 @@
 import math
 
 from xornet.graph.layers import Size
+from xornet.precision import Precision
 from xornet.training.architecture import Architecture
 from xornet.training.settings import Settings
 
@@ -14,7 +15,7 @@ _WEIGHTS_SEEN = 5e12
 
 def default_hidden(inputs: int, precision: str) -> tuple[int, ...]:
     width = 64 if inputs < 32 else 256 if inputs < 256 else 512
-    return (max(width, 256),) * 2 if precision == "xnor" else (width,) * 2
+    return (max(width, 256),) * 2 if Precision.named(precision).has_signs else (width,) * 2
 
 
 def validation_share(rows: int) -> float | None:
@@ -27,7 +28,8 @@ def recipe(architecture: Architecture, rows: int, image_shape: Size, task: str) 
     rows_seen = min(_ROWS_SEEN, _WEIGHTS_SEEN / weights)
     is_wide = min(architecture.sizes[1:-1], default=0) >= 128
     is_float, is_long = architecture.precision == "float", rows >= 10_000
-    drops_out = is_wide and task == "classification" and architecture.precision != "xnor"
+    has_signs = Precision.named(architecture.precision).has_signs
+    drops_out = is_wide and task == "classification" and not has_signs
     return Settings(
         epochs=min(max(math.ceil(rows_seen / rows), 5), 300),
         learning_rate=0.002 if is_wide and (is_float or is_long) else 0.01,

@@ -1,4 +1,4 @@
-"""Standardising inputs and targets for training, and folding that back into the weights."""
+"""The ways to scale inputs and targets for training, and folding a scaling back into the weights."""
 
 import dataclasses
 from typing import NamedTuple, Self
@@ -24,6 +24,19 @@ def standardiser(values: Array) -> Scaling:
     )
 
 
+def by_quartiles(x: Array, is_number: Array) -> Scaling:
+    """For a table, whose outliers would swamp a deviation. Codes of categories stay as they are."""
+    low, median, high = np.percentile(x, [25, 50, 75], axis=0)
+    spread = np.where(high > low, high - low, np.minimum(np.ptp(x, axis=0) / 2, 4 * x.std(axis=0)))
+    return Scaling(median * is_number, 1 / np.where(is_number & (spread > 1e-300), spread, 1))
+
+
+def by_range(values: Array) -> Scaling:
+    """To −1 to 1, for points that must all fit in a picture."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    return Scaling((low + high) / 2, 2 / np.where(high > low, high - low, 2))
+
+
 def pixel_scaling(images: Array) -> Scaling:
     """One scale for all pixels. A whole offset and a power of two keep sums of whole pixels exact."""
     spread = 2.0 ** np.round(np.log2(images.std(dtype=np.float64) or 1))
@@ -44,8 +57,8 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
     rows, first = examples.sample(SAMPLE_ROWS), architecture.layers[0]
     # A table is always centred: parity, for one, is learned at once from −1/+1 and hardly from 0/1.
     choose = standardiser if examples.looks_like_rule else _if_needed
-    x_scaling = None if first.is_binary else choose(examples.x[rows])
-    if first.is_binary and not examples.looks_like_rule and isinstance(examples.x, np.ndarray):
+    x_scaling = None if first.grid else choose(examples.x[rows])
+    if first.grid and not examples.looks_like_rule and isinstance(examples.x, np.ndarray):
         _check_digits(standardiser(examples.x[rows]))
     y_scaling = None
     if architecture.output == "identity" and not examples.levels:
@@ -59,11 +72,11 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
 
 
 def _check_digits(scaling: Scaling) -> None:
-    """Weights of one bit cannot absorb a scaling, so their inputs must suit float32 as they are."""
+    """Weights of few bits cannot absorb a scaling, so their inputs must suit float32 as they are."""
     is_lost = np.abs(scaling.offset) * scaling.factor > 2**20
     if is_lost.any():
         raise DataError(
-            f"Column {is_lost.argmax()} of X varies too little beside its mean for a binary layer, "
+            f"Column {is_lost.argmax()} of X varies too little beside its mean for a layer of few bits, "
             "which computes in float32. Subtract the mean, or use xornet.train, which does."
         )
 

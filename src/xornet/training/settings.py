@@ -121,7 +121,9 @@ def check_whole(name: str, value: Any, least: int) -> None:
 
 def check_batch(precision: str, rows: int) -> None:
     if precision != "float" and rows < 2:
-        raise SettingError("Binary networks use batch norm, which needs batches of 2 rows or more.")
+        raise SettingError(
+            "Networks of few bits use batch norm, which needs batches of 2 rows or more."
+        )
 
 
 def seeded(seed: int | None) -> np.random.Generator:

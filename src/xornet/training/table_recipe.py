@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xornet.graph.layers import Array
+from xornet.precision import Precision
 from xornet.training.architecture import Architecture
 from xornet.training.ensemble import best_mixture
 from xornet.training.objectives import Correction, Objective
@@ -57,10 +58,17 @@ _FLOAT_VARIANTS = (
     Variant((32,), 8, 0.02, 0.08, 0.15, 4, l2=2, l1=0.05, dropout=0.1, activation="elu"),
     Variant((16,), 30, 0.02, 0, 0.1, 1, l2=0.3),
 )  # fmt: skip
-_BINARY_VARIANTS = tuple(
-    Variant((256, 256), 40, 0.006, 0.3, 0.2, 0, dropout=dropout, label_smoothing=0.1)
-    for dropout in (0.0, 0.2, 0.5)
-)
+
+
+def _few_bit_variants(precision: Precision) -> tuple[Variant, ...]:
+    """The fewer the bits, the more neurons it takes to make up for them."""
+    assert precision.weights
+    bits = min(precision.weights.bits, precision.activation_bits or 8)
+    width = max(256 // bits, 64)
+    return tuple(
+        Variant((width, width), 40, 0.006, 0.3, 0.2, 0, dropout=dropout, label_smoothing=0.1)
+        for dropout in (0.0, 0.2, 0.5)
+    )
 
 
 class Choice(NamedTuple):
@@ -68,7 +76,7 @@ class Choice(NamedTuple):
     correction: Correction = Correction()
 
 
-class Plan(NamedTuple):
+class Search(NamedTuple):
     """What is tried on one table."""
 
     variants: tuple[Variant, ...]
@@ -77,7 +85,7 @@ class Plan(NamedTuple):
     folds: int
     precision: str
 
-    def with_layers(self, hidden: tuple[int, ...] | None, activation: str | None) -> "Plan":
+    def with_layers(self, hidden: tuple[int, ...] | None, activation: str | None) -> "Search":
         """Given the hidden layers, the model is just that one network."""
 
         def changed(variant: Variant) -> Variant:
@@ -161,31 +169,8 @@ def _trapezoid(epochs: int, epoch: int) -> float:
     return min(10 * done, 1, 2 * (1 - done))
 
 
-def plan(rows: int, precision: str) -> Plan:
+def search_for(rows: int, precision: str) -> Search:
     if precision != "float":
-        return Plan(_BINARY_VARIANTS, 1, 1, precision)
+        return Search(_few_bit_variants(Precision.named(precision)), 1, 1, precision)
     folds = 3 if rows < 1500 else 2 if rows < 4000 else 1
-    return Plan(_FLOAT_VARIANTS, _MOST_MEMBERS, folds, precision)
-
-
-def folds(
-    rows: Array, classes: Array | None, groups: Array | None, count: int
-) -> list[tuple[Array, Array]]:
-    """For each of `count` fifths of these shuffled rows: the rest, and that fifth.
-
-    Groups are dealt out whole, and class by class, so that a rare class comes in every fifth.
-    """
-    if len(rows) == 1:
-        return [(rows, rows)]
-    dealt, fifths = np.arange(len(rows)), np.full(len(rows), -1)
-    firsts = members = dealt
-    if groups is not None:
-        # An outsized group would swamp its fifth, so it is always trained on.
-        _, which, sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
-        is_dealt = sizes <= max(len(rows) / 20, 5 * sizes.mean())
-        if is_dealt.sum() > 1:
-            dealt = dealt[is_dealt[which]]
-            _, firsts, members = np.unique(which[dealt], return_index=True, return_inverse=True)
-    order = np.lexsort([firsts] if classes is None else [firsts, classes[rows[dealt[firsts]]]])
-    fifths[dealt] = (np.argsort(order) % 5)[members]
-    return [(rows[fifths != at], rows[fifths == at]) for at in range(min(count, len(firsts)))]
+    return Search(_FLOAT_VARIANTS, _MOST_MEMBERS, folds, precision)

@@ -76,10 +76,10 @@ class Trainer:
         self._bound: _Sweep | None = None
         self._loss_scale = 1.0
         self._passes = passes = Passes(state, settings, self._cursor, feed.is_sparse)
-        self._binarise = passes.binarise()
+        self._round_weights = passes.round_weights()
         self._score = passes.score(settings.loss)
         begin, coefficients = self._optimiser(settings)
-        tasks = [begin, *passes.load(feed, for_training=True), *self._binarise]
+        tasks = [begin, *passes.load(feed, for_training=True), *self._round_weights]
         if settings.scikit_learn:
             self._loss_scale = float(examples.outputs if settings.loss == "squared" else 1)
             has_weights = examples.weights is not None
@@ -179,11 +179,11 @@ class Trainer:
                 self._prepare()
 
     def _prepare(self) -> None:
-        """Bring a binary network's signs and statistics up to date with its weights."""
-        for step in self._binarise:
+        """Bring a network's rounded weights and batch norm's statistics up to date."""
+        for step in self._round_weights:
             step.call()
-        is_binary = self.state.architecture.precision != "float"
-        if is_binary and self.has_stepped and not self._is_calibrated:
+        has_norms = self.state.architecture.precision != "float"
+        if has_norms and self.has_stepped and not self._is_calibrated:
             rows, size = self.examples.rows, self.batch_size
             count = min(max(_CALIBRATION_ROWS // size, 1), len(rows) // size) * size or len(rows)
             # Rows often come sorted by class, and each batch must be a fair sample.

@@ -18,7 +18,8 @@ from xornet.errors import LearningWarning, SettingError
 from xornet.extras import require_extra
 from xornet.graph.interface import TASKS
 from xornet.model import Model
-from xornet.training.architecture import PRECISIONS, check_choice
+from xornet.precision import Precision
+from xornet.training.architecture import check_choice
 from xornet.training.fit import Watcher
 from xornet.training.settings import check_whole
 from xornet.workflow.dense import DenseJob
@@ -37,7 +38,7 @@ def start(
     watcher: Watcher | None = None,
     checkpoint_stem: Path | None = None,
 ) -> Job:
-    check_choice("precision", options.precision, PRECISIONS)
+    Precision.named(options.precision)
     if options.task is not None:
         check_choice("task", options.task, TASKS)
     if isinstance(data, tuple) and len(data) == 2:
@@ -172,7 +173,8 @@ def train(
     arch
         In place of `hidden`: "convnet", "vgg-small" or "bireal18", trained in PyTorch.
     precision
-        "float", "binary-weight" or "xnor".
+        "float", "binary-weight", "xnor", "ternary", "int8", or such as "w4a2" for 4-bit weights and
+        2-bit activations.
     task
         "classification", "regression" or "logic".
     image_size

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from xornet.data import splits
 from xornet.errors import DivergedError
 from xornet.graph.folding import fold
 from xornet.graph.graph import Graph, Node
@@ -87,7 +88,7 @@ def calibrated(logits: Graph, calibration: Affine | None) -> Graph:
     scale, shift = calibration.scale, calibration.shift
     if isinstance(last, Affine):
         last = Affine(last.scale * scale, last.shift * scale + shift)
-    elif isinstance(last, Dense) and not last.is_binary and last.bias is not None:
+    elif isinstance(last, Dense) and isinstance(last.weights, np.ndarray) and last.bias is not None:
         last = Dense(last.plain_weights() * scale, last.bias * scale + shift)
     else:
         return graph.then(Graph.chain(graph.sizes[-1], [calibration]))
@@ -106,11 +107,7 @@ def _strata(examples: Examples) -> Array:
 def _one_in(
     count: int, examples: Examples, random: np.random.Generator
 ) -> tuple[Examples, Examples]:
-    """The rest, and one in `count` rows of each class. A class's only row is never set aside."""
-    classes = _strata(examples)
-    order = np.lexsort([random.random(len(classes)), classes])
-    place_in_class = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    is_held = np.zeros(len(order), bool)
-    is_held[order] = place_in_class % count == count // 2
+    """The rest, and one in `count` rows of each class."""
+    is_held = splits.one_in(count, _strata(examples), random)
     rows = examples.rows
     return replace(examples, rows=rows[~is_held]), replace(examples, rows=rows[is_held])

@@ -3,10 +3,15 @@
 import dataclasses
 from functools import partial
 
+import numpy as np
+
 from xornet.data.dataset import Dataset
-from xornet.graph.graph import Graph
+from xornet.data.targets import output_for
+from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Activation, Affine, Array, Softmax
+from xornet.graph.quantisers import Quantise
 from xornet.model import Model
+from xornet.precision import Precision
 from xornet.training import recipes, scaling
 from xornet.training.architecture import Architecture
 from xornet.training.examples import Examples
@@ -15,8 +20,6 @@ from xornet.training.settings import seeded
 from xornet.training.state import State
 from xornet.workflow import calibrating
 from xornet.workflow.job import ArrayJob, Options
-
-_OUTPUTS = {"classification": "softmax", "logic": "sigmoid", "regression": "identity"}
 
 
 class DenseJob(ArrayJob):
@@ -50,15 +53,25 @@ class DenseJob(ArrayJob):
         options, inputs = self.options, self.examples.x.shape[1]
         if (hidden := options.hidden_sizes()) is None:
             hidden = recipes.default_hidden(inputs, options.precision)
-        sizes, output = (inputs, *hidden, self.examples.outputs), _OUTPUTS[self.interface.task]
+        sizes = inputs, *hidden, self.examples.outputs
+        output = output_for(self.interface.task, sizes[-1])
         return Architecture(
             sizes, options.activation or "relu", output, options.precision, "float32"
         )
+
+    @property
+    def _multiplies_bytes(self) -> bool:
+        """Whether the first layer's product is of integers too, as the inputs are 8-bit pixels."""
+        has_integers = Precision.named(self.options.precision).has_integers
+        has_grid = self._architecture.layers[0].grid is not None
+        return has_integers and has_grid and self.interface.has_byte_pixels
 
     def _scaled(self, examples: Examples) -> Examples:
         rows = examples.sample(scaling.SAMPLE_ROWS)
         fitted_to = scaling.pixel_scaling if self._image_shape else scaling.standardiser
         x_scaling = fitted_to(examples.x[rows])
+        if self._multiplies_bytes:
+            x_scaling = Scaling(np.round(x_scaling.offset), x_scaling.factor)
         y_scaling = (
             scaling.standardiser(examples.y[rows]) if self.interface.task == "regression" else None
         )
@@ -101,7 +114,13 @@ class DenseJob(ArrayJob):
         graph = scaling.graph_to_targets(
             architecture, fit.state.parameters(), fit.examples.y_scaling
         )
-        return dataclasses.replace(graph, scaling=fit.examples.x_scaling)
+        x_scaling = fit.examples.x_scaling
+        if self._multiplies_bytes and x_scaling:
+            inputs = architecture.sizes[0]
+            offset, factor = x_scaling.table(inputs).astype(np.float32)
+            front = Quantise.plain(inputs, 0, 255), Affine(factor, -offset * factor)
+            return Graph.chain(inputs, front).then(graph)
+        return dataclasses.replace(graph, scaling=x_scaling)
 
     def model(self) -> Model:
         graph = calibrating.calibrated(self._before_output(self._fit), self._calibration)

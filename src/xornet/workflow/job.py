@@ -8,6 +8,7 @@ import numpy as np
 
 from xornet.data.arrays import as_rows
 from xornet.data.dataset import Dataset
+from xornet.data.splits import LEAST_ROWS, hold_out
 from xornet.data.targets import encode_targets
 from xornet.errors import DataError
 from xornet.evaluation import score
@@ -19,7 +20,6 @@ from xornet.text import counted
 from xornet.training.examples import Examples
 from xornet.training.fit import History
 from xornet.training.settings import Settings, check_whole
-from xornet.workflow.holding import LEAST_ROWS, hold_out
 
 
 class Options(NamedTuple):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xornet.data.splits import LEAST_ROWS, hold_out, hold_out_last
 from xornet.data.tables.inference import Found
 from xornet.data.tables.roles import with_gaps
 from xornet.data.tables.training import Table
 from xornet.errors import DataError
 from xornet.graph.layers import Array
-from xornet.workflow.holding import LEAST_ROWS, hold_out, hold_out_last
 
 _CHANCE = 0.05
 """A row that is less likely than this to have a twin by chance is taken for a copy of it."""

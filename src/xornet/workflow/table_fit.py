@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xornet.data import splits
 from xornet.data.tables.encoding import encode, fit_column
 from xornet.data.tables.inference import Found
 from xornet.data.tables.training import Table
@@ -77,8 +78,8 @@ class TableFit:
         self._threads = thread_count(options.threads)
         self._objective, self._logarithms = _objectives(table)
         self._groups: Array | None = None
-        plan = table_recipe.plan(len(table.y), options.precision)
-        self._plan = plan.with_layers(options.hidden_sizes(), options.activation)
+        search = table_recipe.search_for(len(table.y), options.precision)
+        self._search = search.with_layers(options.hidden_sizes(), options.activation)
         self._team = Team(self._threads, self._report)
         self._trial_networks, self._is_finishing = 0, False
         self._choices: list[Choice] = []
@@ -88,35 +89,35 @@ class TableFit:
         self._pilot: Model | None = None
 
     def describe(self) -> str:
-        if self._plan.members > 1:
+        if self._search.members > 1:
             return "Trying a few kinds of network, and then training the best mix of them."
-        hidden = list(self._plan.variants[0].hidden)
+        hidden = list(self._search.variants[0].hidden)
         return f"Training a network ({self.options.precision}) with hidden layers {hidden}."
 
     def explore(self, kept: Array, held: Array, groups: Array | None = None) -> Trial:
         """Choose the model's networks. The trial is a mix of pilots that owes nothing to `held`."""
-        plan, self._groups = self._plan, groups
+        search, self._groups = self._search, groups
         # Every variant's scores on each fold and on `held` are kept at once, so they share the room.
-        room = MOST_LOGITS // (self._objective.outputs * (plan.folds + 1) * len(plan.variants))
+        room = MOST_LOGITS // (self._objective.outputs * (search.folds + 1) * len(search.variants))
         most_judged = int(np.clip(room, 1, _MOST_JUDGED_ROWS))
-        folds = table_recipe.folds(
+        folds = splits.folds(
             self._random.permutation(kept)[: table_recipe.MOST_PILOT_ROWS],
             self.table.y if self.table.task == "classification" else None,
             groups,
-            plan.folds,
+            search.folds,
         )
         stages = [self._stage(rows, groups) for rows, _ in folds]
         judged = [rows[:most_judged] for _, rows in folds]
         if self._logarithms:
             self._choose_scale(stages, judged, self._logarithms)
-        choices = [Choice(variant) for variant in plan.variants]
+        choices = [Choice(variant) for variant in search.variants]
         pilots = self._train([(stage, self._objective, choices) for stage in stages])
         scores = np.concatenate(list(map(self._scores, stages, pilots, judged)), axis=1)
         rows = np.concatenate(judged)
         sizes = [sum(each.fit.state.architecture.weight_counts) for each in pilots[0]]
         members = [
-            pilots[0][plan.variants.index(variant)]._replace(correction=correction)
-            for variant, correction in plan.choose(self._objective, scores, rows, sizes)[0]
+            pilots[0][search.variants.index(variant)]._replace(correction=correction)
+            for variant, correction in search.choose(self._objective, scores, rows, sizes)[0]
         ]
         self._pilot = self._model(stages[0], self._objective, members)
 
@@ -124,7 +125,7 @@ class TableFit:
         extra = held[:most_judged]
         rows = np.concatenate([rows, extra])
         scores = np.concatenate([scores, self._scores(stages[0], pilots[0], extra)], axis=1)
-        self._choices, mixed = plan.choose(self._objective, scores, rows, sizes)
+        self._choices, mixed = search.choose(self._objective, scores, rows, sizes)
         self._judged = mixed, rows
         self._begun = []
         return Trial(self._pilot, stages[0].encoded(held))
@@ -181,7 +182,7 @@ class TableFit:
         """Whether to learn the values or their logarithms."""
         plain = self._objective
         assert isinstance(plain, Values)
-        rows, probe, answers = np.concatenate(judged), [Choice(self._plan.variants[0])], []
+        rows, probe, answers = np.concatenate(judged), [Choice(self._search.variants[0])], []
         for objective in plain, logarithms:
             pilots = self._train([(stage, objective, probe) for stage in stages])
             (scores,) = np.concatenate(list(map(self._scores, stages, pilots, judged)), axis=1)
@@ -224,9 +225,9 @@ class TableFit:
         weights = None if self.table.weights is None else objective.weights[rows]
         y, order = objective.y[rows], np.arange(len(rows))
         examples = Examples(stage.inputs, y, objective.outputs, order, weights, ramps=ramps)
-        state = self._plan.start(variant, len(ramps), objective, rows, self._random)
-        settings = self._plan.completed(
-            self.options.over(self._plan.settings(variant, len(rows))),
+        state = self._search.start(variant, len(ramps), objective, rows, self._random)
+        settings = self._search.completed(
+            self.options.over(self._search.settings(variant, len(rows))),
             variant,
             objective,
             len(rows),
@@ -269,9 +270,9 @@ class TableFit:
 
     def _report(self, networks_done: float) -> None:
         if self._watcher:
-            plan, probes = self._plan, 2 if self._logarithms else 0
-            count = (len(plan.variants) + probes) * plan.folds + self._trial_networks
-            count += len(self._choices) or plan.members
+            search, probes = self._search, 2 if self._logarithms else 0
+            count = (len(search.variants) + probes) * search.folds + self._trial_networks
+            count += len(self._choices) or search.members
             self._watcher(Progress(min(networks_done, count), count, History(), "network"))
 
 

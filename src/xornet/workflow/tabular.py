@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xornet.data.splits import LEAST_ROWS
 from xornet.data.tables.training import Table
 from xornet.errors import DataError
 from xornet.evaluation import score_encoded, score_table
@@ -15,7 +16,6 @@ from xornet.model import Model
 from xornet.text import counted, figure
 from xornet.training.fit import Watcher
 from xornet.workflow.findings import describe, leaks
-from xornet.workflow.holding import LEAST_ROWS
 from xornet.workflow.job import Job, Options
 from xornet.workflow.second_table import TestRows
 from xornet.workflow.splitting import Split, split

@@ -1,15 +1,16 @@
-"""What binary layers add to training: batch norm, and the binarising of weights."""
+"""Batch norm, which layers of few bits train with, and the activation after it."""
 
 from typing import Any, NamedTuple
 
 from xornet.kernels.functions import activate, backward_from_input
 from xornet.kernels.jit.calls import kernel
-from xornet.kernels.jit.memory import Matrix, Panels, Shape
+from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.reach import Reach, in_panels, reads, writes
-from xornet.kernels.jit.simd import absolute, fma, sqrt, where
+from xornet.kernels.jit.simd import fma, sqrt
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.threads import share
 from xornet.kernels.training.descent import Descend
+from xornet.kernels.training.rounding import Rounding
 
 EPSILON = 1e-5
 SCALE, SHIFT = range(2)
@@ -26,6 +27,16 @@ class Norm(NamedTuple):
     statistics: Memory
     rows: Count
     panels: Count
+    rounding: Rounding | None = None
+
+    def activated(self, z: Any) -> Any:
+        a = activate(self.activation, z)
+        return self.rounding.forward(a) if self.rounding else a
+
+    def backward(self, gradient: Any, z: Any) -> Any:
+        if self.rounding:
+            gradient = self.rounding.backward(gradient, activate(self.activation, z))
+        return backward_from_input(self.activation, gradient, z)
 
     def extent(self, shape: Shape) -> tuple[int, ...]:
         return in_panels(self.sums, shape, self.panels, self.rows)
@@ -82,7 +93,7 @@ def normalise(
         for row in range(norm.rows):
             score = (sums.load(shape, row) - mean) * factor
             sums.store(score, row)
-            a = activate(norm.activation, norm.net_input(shape, panel, score))
+            a = norm.activated(norm.net_input(shape, panel, score))
             outputs.panel(shape, panel).store(a, row)
 
 
@@ -105,7 +116,7 @@ def normalise_backward(
         for row in range(norm.rows):
             score = scores.load(shape, row)
             z = norm.net_input(shape, panel, score)
-            delta = backward_from_input(norm.activation, deltas.load(shape, row), z)
+            delta = norm.backward(deltas.load(shape, row), z)
             deltas.store(delta, row)
             at_scale, at_shift = fma(delta, score, at_scale), at_shift + delta
         factor = norm.statistics.panel(shape, panel).load(shape, BATCH_FACTOR)
@@ -116,25 +127,3 @@ def normalise_backward(
             deltas.store((deltas.load(shape, row) - shared) * factor, row)
         descend.accept(shape, panel, SCALE, at_scale)
         descend.accept(shape, panel, SHIFT, at_shift)
-
-
-@kernel(
-    reach=lambda shape, weights, signs, rows, panels: [
-        reads(weights, *in_panels(weights, shape, panels, rows)),
-        writes(signs, *in_panels(signs, shape, panels, rows)),
-    ]
-)
-def binarise(
-    part: int, parts: int, shape: Shape, weights: Panels, signs: Panels, rows: int, panels: int
-) -> None:
-    """α·sign(W), where α is each column's mean |W|."""
-    first, last = share(part, parts, panels, 1)
-    for panel in range(first, last):
-        source = weights.panel(shape, panel)
-        target = signs.panel(shape, panel)
-        total = shape.full(0)
-        for row in range(rows):
-            total += absolute(source.load(shape, row))
-        alpha = total / rows
-        for row in range(rows):
-            target.store(where(source.load(shape, row) >= 0, alpha, -alpha), row)
