@@ -51,8 +51,10 @@ def as_onnx(graph):
     ).SerializeToString()
 
 
-def run_onnxruntime(content, x, threads=THREADS):
+def run_onnxruntime(content, x, threads=THREADS, is_optimised=True):
     options = onnxruntime.SessionOptions()
+    if not is_optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     names, feeds = [session.get_outputs()[0].name], {session.get_inputs()[0].name: x}
@@ -152,11 +154,11 @@ def openvino_binary(graph, x):
     return run_openvino(openvino.Model([value], [parameter]), x)
 
 
-def resnet18():
+def residual_block(inputs, outputs):
     from torch import nn
 
     class Block(nn.Module):
-        def __init__(self, inputs, outputs):
+        def __init__(self):
             super().__init__()
             stride = outputs // inputs
             self.body = nn.Sequential(
@@ -169,12 +171,18 @@ def resnet18():
         def forward(self, x):
             return (self.body(x) + self.bypass(x)).relu()
 
+    return Block()
+
+
+def resnet18():
+    from torch import nn
+
     # Batch norm is left out, as the runtimes fold it into the convolutions.
     widths = [64, 64, 128, 128, 256, 256, 512, 512]
     stem = nn.Conv2d(3, 64, 7, 2, 3), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
     return nn.Sequential(
         *stem,
-        *map(Block, [64, *widths], widths),
+        *map(residual_block, [64, *widths], widths),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(512, 1000),

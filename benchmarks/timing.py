@@ -1,10 +1,12 @@
 """Timing several contenders fairly, and printing tables of the results."""
 
+import ctypes
 import os
 import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -25,14 +27,23 @@ def use_cpus(count):
         os.environ.pop(name, None)
 
 
-def hold_to_avx2():
-    """Call before xornet or a peer is imported. ONNX Runtime has no such switch."""
+def hold_to_avx2(has_vnni=False):
+    """Call before xornet or a peer is imported. ONNX Runtime needs the next function too."""
     os.environ.update(
         NUMBA_CPU_NAME="haswell",
-        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+popcnt,+bmi2",
+        NUMBA_CPU_FEATURES="+avx,+avx2,+fma,+popcnt,+bmi2" + ",+avxvnni" * has_vnni,
         ONEDNN_MAX_CPU_ISA="AVX2",
         OPENBLAS_CORETYPE="Haswell",
     )
+
+
+def hold_onnxruntime_to_avx2(has_vnni):
+    """Call before it is imported. This needs Linux on x86, and a C compiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("only_avx2.c"), Path(folder, "only_avx2.so")
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+        if ctypes.CDLL(str(library)).hide_avx512(has_vnni):
+            print("This CPU cannot hide its features, so ONNX Runtime uses all of them.")
 
 
 def race(contenders, rounds=7, burst=0.1, rest=0.0):
