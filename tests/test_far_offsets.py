@@ -58,10 +58,11 @@ def test_tables_and_arrays_keep_the_digits_of_their_targets(precision, command):
     assert rmse(np.array(command("predict", "m", "d.npz").out.split()[1:], float)) < 12
 
 
-@pytest.mark.parametrize("precision", ["binary-weight", "xnor"])
-def test_a_binary_layer_refuses_inputs_that_float32_cannot_tell_apart(precision):
-    with pytest.raises(DataError, match="Subtract the mean"):
-        NeuralNetwork([1, 16, 1], precision=precision).fit(1.7e9 + 100 * X, Y)
+@pytest.mark.filterwarnings("ignore::xornet.LearningWarning")
+@pytest.mark.parametrize("precision", ["binary-weight", "int8"])
+def test_a_first_layer_of_few_bits_keeps_the_digits_of_its_inputs(precision):
+    net = NeuralNetwork([1, 16, 1], precision=precision, seed=0).fit(1.7e9 + 100 * X, Y)
+    assert rmse(net.predict(1.7e9 + 100 * X)) < 0.2 * Y.std()
 
 
 def test_weights_with_a_large_mean_move_whole_or_not_at_all():

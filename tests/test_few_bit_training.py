@@ -1,6 +1,7 @@
 """Training for ternary, int8 and wNaM, through each interface that takes a precision."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -80,6 +81,19 @@ def test_ternary_weights_have_three_values():
     assert set(model.graph.nodes[0].layer.plain_weights().flat) == {-1, 0, 1}
 
 
+@pytest.mark.parametrize("precision", ["w4a4", "ternary", "binary-weight"])
+def test_columns_of_different_scales_are_learned(precision):
+    x = np.random.default_rng(0).normal(size=(300, 4))
+    y, x = x[:, 0] * x[:, 1] > 0, x * [1, 1000, 1, 1]
+    net = NeuralNetwork([4, 32, 1], precision=precision, seed=0)
+    with warnings.catch_warnings(action="ignore", category=xornet.LearningWarning):
+        before = net.fit(x, y).predict(x)
+    assert ((before[:, 0] > 0.5) == y).mean() > 0.8
+    net.weights = net.weights
+    np.testing.assert_array_equal(net.predict(x), before)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(net)).predict(x), before)
+
+
 def test_pixels_are_multiplied_as_bytes(tmp_path):
     model = xornet.train(write_idx_folder(tmp_path / "d"), precision="w4a4", hidden=[64, 64])
     assert precisions(model) == ["w4a8", "w4a4", "w8a4"]
@@ -128,7 +142,30 @@ def test_pytorch_layers_learn_their_scales_and_pack(precision, expected):
         optimiser.step()
     assert all(values.any() for name, values in module.named_parameters() if "log_factor" in name)
     # After a ReLU all levels are spent on positive numbers.
-    assert [module[at].input_rounding.limits[0] < 0 for at in (2, 6)] == [False, True]
+    assert [bool(module[at].input_rounding.is_signed) for at in (2, 6)] == [False, True]
     model = xornet.from_torch(module, x)
     assert precisions(model) == ["float", expected, expected, "float"]
     assert (model.predict(x.numpy()) == y.numpy()).mean() > 0.95
+
+
+def test_a_pytorch_layer_keeps_its_own_bits_when_it_takes_anothers_state():
+    wide, narrow = (BinaryLinear(8, 3, precision=name) for name in ("int8", "w4a4"))
+    x = torch.randn(64, 8)
+    wide(x)
+    narrow.load_state_dict(wide.state_dict())
+    assert precisions(xornet.from_torch(narrow, x)) == ["w4a4"]
+
+
+def test_a_pytorch_layer_that_has_never_run_takes_its_step_from_the_example():
+    torch.manual_seed(0)
+    layer, x = BinaryLinear(8, 3, precision="int8").eval(), 30 * torch.randn(256, 8)
+    expected = torch.nn.functional.linear(x, layer.weight, layer.bias).detach().numpy()
+    errors = xornet.from_torch(layer, x).run(x.numpy()) - expected
+    assert np.abs(errors).max() < 0.03 * np.abs(expected).max()
+
+
+def test_a_pytorch_layer_gains_negative_levels_when_training_meets_them():
+    layer, x = BinaryLinear(8, 3, precision="int8").half(), torch.rand(4, 8).half()
+    layer.weight.data[0] = 0
+    assert layer(x).isfinite().all() and not layer.input_rounding.is_signed
+    assert not torch.equal(layer(-x), layer(0 * x))

@@ -19,7 +19,9 @@ from support import SHARED, needs_shared
 
 import xornet
 from xornet import Model, ModelError
-from xornet.graph.layers import Weighted
+from xornet.graph.graph import Graph
+from xornet.graph.layers import Activation, Bits, Dense, Weighted
+from xornet.graph.quantisers import Quantise
 from xornet.onnx.grids import find_steps
 from xornet.onnx.importer import convert
 
@@ -259,6 +261,24 @@ def test_exports_give_the_same_integers(export, seed, tmp_path):
     model = Model(graph)
     outputs = export(model, x.reshape(len(x), -1).tolist(), tmp_path)[1]
     np.testing.assert_array_equal(np.float32(outputs).reshape(len(x), -1), model.run(x))
+
+
+@pytest.mark.parametrize("export", [in_c, in_python, in_node])
+def test_a_quantiser_gives_its_lowest_level_for_what_is_not_a_number(export, tmp_path):
+    weights = Bits.of(np.array([[3], [-2]]))
+    model = Model(Graph.chain(2, [Activation("sqrt"), Quantise.plain(2, -4, 9), Dense(weights)]))
+    outputs = export(model, [[-1, 4]], tmp_path)[1]
+    assert np.float32(outputs).item() == model.run([[-1, 4]]).item() == -16
+
+
+@pytest.mark.parametrize(("low", "bias"), [(-300, 0), (3, 0), (0, 0), (0, 2**-5), (-128, 3)])
+def test_qdq_holds_any_range_and_a_bias_that_decides_ties(low, bias, tmp_path):
+    random = np.random.default_rng(0)
+    after = Quantise(np.full(6, 0.5, "f4"), np.full(6, bias / 2, "f4"), -128, 127)
+    weights = Bits.of(random.integers(-1, 2, (32, 6)))
+    model = Model(Graph.chain(32, [Quantise.plain(32, low, low + 255), Dense(weights), after]))
+    x = random.integers(-9, 9, (50, 32)) + random.choice([0, 0, 0, 0.3, 300], (50, 32))
+    np.testing.assert_array_equal(in_onnxruntime(model, x.tolist(), tmp_path)[1], model.run(x))
 
 
 @pytest.mark.parametrize("seed", range(4))

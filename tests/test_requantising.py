@@ -72,6 +72,15 @@ def test_a_bent_chain_is_not_taken_for_a_straight_one():
     np.testing.assert_array_equal(Model(graph).run(SUMS), graph.forward(SUMS))
 
 
+def test_one_bent_channel_among_many_is_not_overlooked():
+    slopes = np.float32([0.25] + [1] * 1023)
+    layers = Affine(each(0.7, 1024), each(0, 1024)), PRelu(slopes), Quantise.plain(1024, -128, 127)
+    graph = Graph.chain(
+        1, [Quantise.plain(1, -2, 127), Dense(Bits.of(np.full((1, 1024), 2))), *layers]
+    )
+    np.testing.assert_array_equal(Model(graph).run(SUMS), graph.forward(SUMS))
+
+
 @pytest.mark.parametrize(("low", "high", "is_packed"), [(0, 1.5, True), (-0.2, 1.5, False)])
 def test_a_clip_between_two_levels_leaves_reals(low, high, is_packed):
     weights = packed(np.random.default_rng(0), 4, 3, 2)

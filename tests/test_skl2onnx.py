@@ -73,9 +73,9 @@ def test_every_kind_of_target_converts(task, wrapper, x):
 
 
 @pytest.mark.parametrize("x", [X32, X], ids=["float32", "float64"])
-@pytest.mark.parametrize("precision", ["binary-weight", "xnor"])
+@pytest.mark.parametrize("precision", ["binary-weight", "xnor", "int8", "w2a2"])
 @pytest.mark.parametrize("task", ["text", "binary", "values"])
-def test_binary_networks_convert_as_they_predict(task, precision, x):
+def test_networks_of_few_bits_convert_as_they_predict(task, precision, x):
     kind, y, _ = TARGETS[task]
     mlp = kind(**OPTIONS | {"hidden_layer_sizes": (70, 40)}, precision=precision)
     assert_converts(mlp.fit(x, y), x)

@@ -114,9 +114,9 @@ class NeuralNetwork:
     def weights(self) -> list[Array]:
         """One (inputs + 1, outputs) array a layer, bias row first. Edit them, or assign new ones.
 
-        `fit` makes new arrays, so those taken before it keep their values. In a binary layer these
-        are the real weights whose signs are used, and the bias is added after batch norm. After a fit
-        on data with a mean too large for float32, they are float64.
+        `fit` makes new arrays, so those taken before it keep their values. In a layer of few bits these
+        are the real weights before rounding, and the bias is added after batch norm. They are float64
+        after a fit whose scaling the model keeps apart, such as a mean too large for float32.
         """
         with self._locks.access:
             net = self._present()
@@ -276,7 +276,9 @@ class NeuralNetwork:
         )
         trainer = Trainer(state, examples, settings.completed(net._architecture, examples), seed=0)
         mean_loss, gradients = float(trainer.train(np.zeros(1))[0]), state.parameters(1).weights
-        if (centre := net._centres.x) and not net._architecture.layers[0].is_normalised:
+        if centre := net._centres.x:
+            gradients[0] = gradients[0] / np.array([1, *centre.factor])[:, None]
+        if centre and not net._architecture.layers[0].is_normalised:
             # A weight moves the net input by its raw input, which is the centred one plus the centre.
             gradients[0] = gradients[0] + np.outer([0, *centre.offset], gradients[0][0])
         return mean_loss, gradients
@@ -365,7 +367,7 @@ class NeuralNetwork:
         architecture, examples = fit.state.architecture, fit.examples
         centres = self._centres
         if isinstance(fit, AutomaticFit):
-            centres = scaling.Centres.of(examples.x_scaling, examples.y_scaling)
+            centres = scaling.Centres.of(architecture, examples.x_scaling, examples.y_scaling)
         if examples.x_scaling or examples.y_scaling:
             parameters = scaling.absorbed(parameters, examples.x_scaling, examples.y_scaling)
             parameters = parameters.astype("float64" if any(centres) else architecture.dtype)

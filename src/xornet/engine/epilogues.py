@@ -75,14 +75,14 @@ class Epilogues:
                 signs, ends = np.where(flip, -1, 1), level if zero_until is None else zero_until
                 return kernel.SignOrZero(by_channel(level), by_channel(ends), by_channel(signs))
             case Quantise(scale, shift, low, high):
-                clip = kernel.Clip(*(by_channel(np.full(len(scale), end)) for end in (low, high)))
-                return kernel.Quantise(by_channel(scale), by_channel(shift), clip)
+                limits = np.full(len(scale), low), np.full(len(scale), high)
+                return kernel.Quantise(*map(by_channel, (scale, shift, *limits)))
             case Staircase(levels, flip, low):
                 table = np.full((2 ** len(levels).bit_length() - 1, len(flip)), np.nan)
                 table[: len(levels)] = levels
                 starts, signs = np.where(flip, layer.high, low), np.where(flip, -1, 1)
                 tables = by_channel(table), by_channel(starts), by_channel(signs)
-                return kernel.Staircase(kernel.Steps(len(table)), *tables)
+                return kernel.Staircase(kernel.StepCount(len(table)), *tables)
             case layers.Activation(name):
                 return kernel.Activate(name)
             case layers.Affine(scale, shift):

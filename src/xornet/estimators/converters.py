@@ -11,6 +11,7 @@ from xornet.errors import ModelError
 from xornet.estimators.mlp import MLPClassifier, MLPRegressor
 from xornet.graph import layers
 from xornet.graph.layers import Array
+from xornet.graph.quantisers import Quantise, Staircase
 from xornet.model import Model
 
 
@@ -61,10 +62,9 @@ class _Nodes:
         return name
 
     def network(self, model: Model) -> str:
-        """A binary network runs in float32, since its thresholds were found for that type."""
+        """A network of few bits runs in float32, since its steps were found for that type."""
         chain = [node.layer for node in model.graph.nodes]
-        has_thresholds = any(isinstance(layer, layers.Threshold) for layer in chain)
-        dtype = np.float32 if has_thresholds else self.dtype
+        dtype = np.float32 if any(model.graph.spans) else self.dtype
         x = self.cast(self._input.full_name, dtype)
         for layer in chain:
             x = self._layer(layer, x, dtype)
@@ -81,11 +81,22 @@ class _Nodes:
             case layers.Threshold(level, flip):
                 above: Array = np.where(flip, -1, 1).astype(dtype)
                 return add("Where", add("Less", x, level.astype(dtype)), -above, above)
+            case Quantise(scale, shift, low, high):
+                levels = add("Round", add("Add", add("Mul", x, scale), shift))
+                return add("Min", add("Max", levels, np.array(low, dtype)), np.array(high, dtype))
+            case Staircase(steps, flip):
+                total: str | Array = np.array(layer.low, dtype)
+                for level in steps:
+                    reached = add(
+                        "Where", add("Less", x, level), flip.astype(dtype), (~flip).astype(dtype)
+                    )
+                    total = add("Add", total, reached)
+                return str(total)
             case layers.Activation("relu" | "tanh" | "sigmoid" | "exp" as name):
                 return add(name.title(), x)
             case layers.Softmax(False):
                 return add("Softmax", x, axis=1)
-        raise ModelError(f"There is no skl2onnx converter for the layer {layer!r}.")
+        raise ModelError(f"There is no skl2onnx converter for the layer {type(layer).__name__}.")
 
 
 def _tensor_type(dtype: Any) -> int:

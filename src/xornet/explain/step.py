@@ -59,7 +59,7 @@ def explain_step(
     """
     if net.precision != "float":
         raise SettingError(
-            "A binary network learns from batches, through batch norm: explain a float one."
+            "A network of few bits learns from batches, through batch norm: explain a float one."
         )
     architecture = Architecture(tuple(net.layers), net.activation, net.output, "float", "float64")
     weights = architecture.checked(net.weights)

@@ -32,6 +32,8 @@ class _Writer:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.shapes: list[onnx.ValueInfoProto] = []
+        self._fused: set[int] = set()
+        """The quantisers whose scale and shift are in the weights and bias before them."""
         self.batch = 1 if is_qonnx else "rows"
 
     def name(self, wanted: str) -> str:
@@ -77,7 +79,7 @@ class _Writer:
             case layers.Dense() | spatial.Conv():
                 return self._weighted(graph, value, layer, x)
             case Quantise(scale, shift, low, high):
-                if self.is_qonnx or not integers.fused_requantisation(graph, source):
+                if value not in self._fused:
                     x = add("Add", add("Mul", x, by_channel(scale)), by_channel(shift))
                 return integers.rounded(self, x, size, low, high)
             case Staircase():
@@ -139,10 +141,12 @@ class _Writer:
         weights: Any = layer.weights
         bias: list[Any] = [] if layer.bias is None else [layer.bias]
         if not self.is_qonnx and (after := integers.fused_requantisation(graph, value)):
+            self._fused.update(graph.readers[value])
             weights, *bias = integers.scaled_weights_and_bias(self, layer, after)
         elif isinstance(weights, layers.Bits):
-            is_xnor = graph.precision(value) == "xnor"
-            weights = integers.weights(self, layer, graph.has_integer_sums(value) and not is_xnor)
+            is_integer = graph.has_integer_sums(value) and graph.precision(value) != "xnor"
+            inputs = graph.spans[graph.node(value).inputs[0]] if is_integer else None
+            weights = integers.weights(self, layer, inputs)
         if not isinstance(layer, spatial.Conv):
             return self.add("Gemm" if bias else "MatMul", x, weights, *bias)
         window = _window(layer.window)

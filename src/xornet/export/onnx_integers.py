@@ -1,5 +1,6 @@
 """Packed weights and quantisers in ONNX: as QDQ, or with QONNX's operators."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,9 +10,8 @@ from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Bits, Size, Weighted
 from xornet.graph.quantisers import Quantise, Staircase
 from xornet.graph.spatial import Conv
-
-_MOST_BIAS_ERROR = 0.05
-"""In steps of an integer sum. A bias that was whole in its source file is within this of whole."""
+from xornet.graph.steps import Steps
+from xornet.precision import Span
 
 
 class Writer(Protocol):
@@ -22,7 +22,8 @@ class Writer(Protocol):
     def custom(self, operator: str, shape: Size, *inputs: Any, **attributes: Any) -> str: ...
 
 
-def weights(writer: Writer, layer: Weighted, has_integer_inputs: bool) -> str:
+def weights(writer: Writer, layer: Weighted, inputs: Span | None) -> str:
+    """`inputs` is the span of those that come from a quantiser."""
     numbers = layer.plain_weights()
     if writer.is_qonnx and layer.is_binary:
         return writer.custom("BipolarQuant", numbers.shape, numbers.astype(np.float32), 1.0)
@@ -30,7 +31,7 @@ def weights(writer: Writer, layer: Weighted, has_integer_inputs: bool) -> str:
         limits = int(numbers.min()), int(numbers.max())
         return _quant(writer, numbers.astype(np.float32), numbers.shape, *_format_for(*limits))
     # ONNX Runtime would round real inputs to 8 bits if it saw them meet dequantised weights.
-    if has_integer_inputs and numbers.dtype == np.int8:
+    if inputs and _fits_uint8(inputs.low, inputs.high) and numbers.dtype == np.int8:
         return writer.add("DequantizeLinear", numbers, 1.0, np.int8(0))
     return writer.add("Cast", numbers, to=TensorProto.FLOAT)
 
@@ -42,20 +43,32 @@ def fused_requantisation(graph: Graph, value: int) -> Quantise | None:
     if not isinstance(layer, Weighted) or not isinstance(after, Quantise):
         return None
     is_int8 = isinstance(layer.weights, Bits) and layer.plain_weights().dtype == np.int8
-    if not is_int8 or not graph.spans[value] or not graph.has_integer_sums(value):
+    inputs, sums = graph.spans[graph.node(value).inputs[0]], graph.spans[value]
+    if not (is_int8 and inputs and sums and _fits_uint8(inputs.low, inputs.high)):
         return None
     if after.high - after.low != 255 or not (after.scale > 0).all():
         return None
-    bias = after.shift.astype(float) / after.scale
-    is_whole = (
-        np.abs(bias - np.round(bias)).max() <= _MOST_BIAS_ERROR and np.abs(bias).max() < 2**24
+    bias, steps = _whole_bias(after), Steps([], after, sums, len(after.scale))
+    with_whole_bias = replace(after, shift=(bias * after.scale).astype(np.float32))
+    return (
+        after
+        if np.abs(bias).max() < 2**24 and steps.allow(steps.moved_by(with_whole_bias))
+        else None
     )
-    return after if is_whole else None
+
+
+def _whole_bias(quantiser: Quantise) -> Array:
+    return np.round(quantiser.shift.astype(float) / quantiser.scale)
+
+
+def _fits_uint8(low: int, high: int) -> bool:
+    """With a zero point, which must be among the codes too."""
+    return max(high, 0) - min(low, 0) <= 255
 
 
 def scaled_weights_and_bias(writer: Writer, layer: Weighted, after: Quantise) -> list[str]:
     scale, axis = after.scale.copy(), 0 if isinstance(layer, Conv) else 1
-    bias = np.round(after.shift.astype(float) / scale).astype(np.int32)
+    bias = _whole_bias(after).astype(np.int32)
     zeros = np.zeros(len(scale), np.int8)
     return [
         writer.add("DequantizeLinear", layer.plain_weights(), scale, zeros, axis=axis),
@@ -65,15 +78,16 @@ def scaled_weights_and_bias(writer: Writer, layer: Weighted, after: Quantise) ->
 
 def rounded(writer: Writer, x: str, size: Size, low: int, high: int) -> str:
     """Clipped to these whole numbers, and rounded to the nearest."""
-    zero = max(-low, 0)
-    bits, is_signed, is_narrow = _format_for(low, high)
-    held = _range_of(bits, is_signed, is_narrow) if writer.is_qonnx else (-zero, 255 - zero)
-    if held != (low, high):
-        x = writer.add("Clip", x, float(low), float(high))
     if writer.is_qonnx:
-        return _quant(writer, x, (1, *size), bits, is_signed, is_narrow)
-    if max(high, 0) + zero > 255:
-        return writer.add("Round", x)
+        number_format = _format_for(low, high)
+        if _range_of(*number_format) != (low, high):
+            x = writer.add("Clip", x, float(low), float(high))
+        return _quant(writer, x, (1, *size), *number_format)
+    if not _fits_uint8(low, high):
+        return writer.add("Round", writer.add("Clip", x, float(low), float(high)))
+    if high - low < 255:
+        x = writer.add("Clip", x, float(low), float(high))
+    zero = max(-low, 0)
     codes = writer.add("QuantizeLinear", x, 1.0, np.uint8(zero))
     return writer.add("DequantizeLinear", codes, 1.0, np.uint8(zero))
 

@@ -194,8 +194,7 @@ class Weighted(Layer):
         return self.weights.unpacked() if isinstance(self.weights, Bits) else self.weights
 
     def _sum_type(self, x: Array) -> np.dtype[Any]:
-        is_wide = isinstance(self.weights, Bits) and not self.is_binary
-        return np.dtype(np.float64) if is_wide else x.dtype
+        return np.dtype(np.float64) if isinstance(self.weights, Bits) else x.dtype
 
     def by_tap(self) -> Array:
         """The weights as (taps, inputs of a group, outputs)."""

@@ -16,7 +16,7 @@ MOST_STEPS = 255
 class Quantise(PerChannel):
     """x × scale + shift, each rounded as a float, to the nearest whole number from `low` to `high`.
 
-    A tie goes to the even number.
+    A tie goes to the even number, and NaN gives `low`.
     """
 
     scale: Array
@@ -36,7 +36,7 @@ class Quantise(PerChannel):
     def forward(self, *inputs: Array) -> Array:
         (x,) = inputs
         x = x * per_channel(self.scale, x) + per_channel(self.shift, x)
-        return np.round(x.clip(self.low, self.high)) + 0
+        return np.round(np.minimum(np.fmax(x, self.low), self.high)) + 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,20 +21,13 @@ from xornet.graph.rewriting import (
     Replacements,
     chain_up_to,
     clip_limits,
-    first_where,
     in_sequence,
     is_monotone,
     through,
 )
 from xornet.graph.spans import whole_shift
+from xornet.graph.steps import FEW_STEPS, Steps, each_channel
 from xornet.precision import Span
-
-_FEW_STEPS = 15
-_MOST_MOVED = 2**-13
-"""The share of its sums that a finer quantiser may round the other way once it is folded.
-
-Float32 rounding alone moves about a tenth as many. Ties that a wrong fold breaks are far more.
-"""
 
 
 def _is_round(layer: Layer | None) -> bool:
@@ -76,7 +69,10 @@ def clipped_roundings(graph: Graph) -> Replacements:
 
 
 def _narrowed(quantiser: Quantise, scaling: list[Affine], limits: Array) -> Quantise | None:
-    """With the range that a clip after `scaling` leaves it, if the clip's limits are on its steps."""
+    """With the range that a clip leaves it, if the clip's limits are on its steps.
+
+    `scaling` has the layer between the two, if there is one.
+    """
     scale, shift = (scaling[0].scale, scaling[0].shift) if scaling else (np.ones(1), np.zeros(1))
     if not (scale > 0).all():
         return None
@@ -110,13 +106,9 @@ def requantisations(graph: Graph) -> Replacements:
     return replacements
 
 
-def _each_channel(numbers: Array, channels: int) -> Array:
-    return numbers[:, None].repeat(channels, axis=1)
-
-
 def _as_shift(chain: list[Layer], span: Span, channels: int) -> Affine | None:
     """If all that a chain does to these numbers is to add a small one."""
-    numbers = _each_channel(np.arange(span.low, span.high + 1, dtype=np.float32), channels)
+    numbers = each_channel(np.arange(span.low, span.high + 1, dtype=np.float32), channels)
     shifts = through(chain, numbers) - numbers
     layer = Affine(np.ones_like(shifts[0]), shifts[0])
     return layer if is_uniform(shifts) and whole_shift(layer) is not None else None
@@ -129,7 +121,8 @@ def _shortened(chain: list[Layer], channels: int) -> list[Layer]:
         return chain
     for at in reversed(range(len(before))):
         if (limits := clip_limits(before[at], channels)) is not None:
-            low, high = np.sort(through([*before[at + 1 :], last], limits), axis=0)
+            # Infinity times a scale of 0 is not a number, so the largest floats stand for it.
+            low, high = np.sort(through([*before[at + 1 :], last], np.nan_to_num(limits)), axis=0)
             if is_uniform(low, high):
                 last = replace(last, low=int(low[0]), high=int(high[0]))
                 del before[at]
@@ -149,72 +142,33 @@ def _on_sums(
     chain: Sequence[Layer], last: Quantise | Staircase, span: Span, channels: int
 ) -> Quantise | Staircase | None:
     """One layer that steps at the same whole numbers as the chain does, if that is worth having."""
-    steps = last.high - last.low
-    if not 0 < steps <= MOST_STEPS:
+    if not 0 < last.high - last.low <= MOST_STEPS:
         return None
-    first, final = through(chain, _each_channel(np.array(span[:2], np.float32), channels))
-    if np.isnan([first, final]).any():
-        return None
-    flip, counts = final < first, _each_channel(np.arange(1, steps + 1), channels)
-
-    def thresholds(layers: Sequence[Layer]) -> Array:
-        def reaches(sums: Array) -> Array:
-            levels = through(layers, sums.astype(np.float32))
-            return np.where(flip, last.high - levels, levels - last.low) >= counts
-
-        outside = (np.full(counts.shape, end) for end in (span.low - 1, span.high + 1))
-        return first_where(reaches, *outside)
-
-    wanted = thresholds(chain)
-
-    def quantiser(line: Array) -> Quantise:
-        return Quantise(line[0], line[1], last.low, last.high)
-
-    def share_moved(line: Array) -> Array:
-        found = thresholds([quantiser(line)])
-        shares = np.abs(found - wanted).sum(axis=0) / (np.ptp(wanted, axis=0) + 1)
-        return np.where(np.isfinite(line).all(axis=0) & ((line[0] < 0) == flip), shares, np.inf)
-
-    line = _multiplied_out(chain, channels)
-    moved = share_moved(line)
-    most_moved = 0 if steps <= _FEW_STEPS else _MOST_MOVED
-    if moved.mean() > most_moved:
-        slope, start = _line_through(wanted, counts, span)
-        scale, shift = 1 / slope, -start / slope - 0.5
-        fitted = np.where(flip, [-scale, last.high - shift], [scale, last.low + shift])
-        fitted = fitted.astype(np.float32)
-        other = share_moved(fitted)
-        line, moved = np.where(other < moved, fitted, line), np.minimum(other, moved)
-    if moved.mean() <= most_moved:
-        return quantiser(line)
+    steps = Steps(chain[:-1], last, span, channels)
+    quantiser = _multiplied_out(chain, last, channels)
+    moved = steps.moved_by(quantiser)
+    if steps.allow(moved):
+        return quantiser
+    fitted = steps.fitted()
+    moved_if_fitted = steps.moved_by(fitted)
+    if steps.allow(np.minimum(moved, moved_if_fitted)):
+        is_better = moved_if_fitted < moved
+        scale = np.where(is_better, fitted.scale, quantiser.scale)
+        return replace(
+            fitted, scale=scale, shift=np.where(is_better, fitted.shift, quantiser.shift)
+        )
     # A batch norm that stayed would be rounded another way, so thresholds are worth their bytes.
-    if steps <= _FEW_STEPS and any(isinstance(layer, BatchNorm) for layer in chain):
-        return Staircase(wanted.astype(np.float32), flip, last.low)
+    if len(steps.thresholds) <= FEW_STEPS and any(isinstance(each, BatchNorm) for each in chain):
+        return Staircase(steps.thresholds.astype(np.float32), steps.flip, last.low)
     return None
 
 
-def _multiplied_out(chain: Sequence[Layer], channels: int) -> Array:
-    """The scale and shift of the chain's straight layers together."""
+def _multiplied_out(chain: Sequence[Layer], last: Quantise | Staircase, channels: int) -> Quantise:
+    """With the scale and shift of the chain's straight layers together."""
     straight = [layer for layer in chain if isinstance(layer, Affine | BatchNorm | Divide)]
-    if isinstance(last := chain[-1], Quantise):
+    if isinstance(last, Quantise):
         straight.append(Affine(last.scale, last.shift))
-    shift, after_one = through(straight, _each_channel(np.array([0.0, 1.0]), channels))
+    at_zero, at_one = through(straight, each_channel(np.array([0.0, 1.0]), channels))
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.array([after_one - shift, shift], np.float32)
-
-
-def _line_through(thresholds: Array, counts: Array, span: Span) -> tuple[Array, Array]:
-    """The slope × count + start that keeps furthest inside the gap below each threshold.
-
-    A threshold at an end of the span stands for any beyond that end.
-    """
-    far = (span.high - span.low + 2.0) * len(counts)
-    above = np.where(thresholds > span.high, thresholds + far, thresholds)
-    below = np.where(thresholds <= span.low, thresholds - far, thresholds - 1)
-    least, most = np.full(counts.shape[1], 2.0**-8), np.full(counts.shape[1], far / len(counts))
-    for _ in range(50):
-        slope = (least + most) / 2
-        ceilings, floors = above - slope * counts, below - slope * counts
-        is_too_flat = floors.argmax(axis=0) >= ceilings.argmin(axis=0)
-        least, most = np.where(is_too_flat, slope, least), np.where(is_too_flat, most, slope)
-    return slope, (ceilings.min(axis=0) + floors.max(axis=0)) / 2
+        scale, shift = np.array([at_one - at_zero, at_zero], np.float32)
+    return Quantise(scale, shift, last.low, last.high)

@@ -69,11 +69,11 @@ def scales_after_products(graph: Graph) -> Replacements:
             continue
         if moved := _product_first(found[0], layer, graph.sizes[value][0]):
             chain, gain = moved
-            readers = graph.readers[value]
+            readers, replaced = graph.readers[value], value
             after = graph.layer(readers[0]) if len(readers) == 1 else None
             if isinstance(after, Affine) and np.isfinite(after.scale * gain.scale).all():
-                value, gain = readers[0], Affine(after.scale * gain.scale, after.shift)
-            replacements[value] = in_sequence(found[1], [*chain, gain])
+                replaced, gain = readers[0], Affine(after.scale * gain.scale, after.shift)
+            replacements[replaced] = in_sequence(found[1], [*chain, gain])
     return replacements
 
 

@@ -16,7 +16,12 @@ _ONNX_RUNTIME = "com.microsoft"
 
 
 class _Parts:
-    """Applies standard operators in place of one operation, and takes over its attributes by name."""
+    """Applies standard operators in place of one operation.
+
+    A `QLinear` operator's inputs come in threes: integers, their scale and their zero point. The
+    result's scale and zero point follow, and then any bias; but `QGemm` has its bias before those, and
+    `QLinearConcat` begins with them.
+    """
 
     def __init__(self, op: Operation, apply: Callable[[Operation], list[Item]]) -> None:
         self.op, self._apply = op, apply

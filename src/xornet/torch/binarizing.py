@@ -65,7 +65,7 @@ def _names_to_binarise(module: nn.Module, keep: Collection[str]) -> list[str]:
     if refused := [name for name, layer in inner.items() if not _has_binary_form(layer)]:
         listed = ", ".join(f"{name!r} ({type(inner[name]).__name__})" for name in refused)
         raise SettingError(
-            f"Cannot binarise {listed}: only a plain Linear, Conv1d or Conv2d has a binary form. "
+            f"Cannot binarise {listed}: only a plain Linear, Conv1d or Conv2d has a form of few bits. "
             f"To leave those weights real, pass keep={[*keep, *refused]}."
         )
     if not inner:

@@ -17,6 +17,7 @@ from xornet.graph.layers import Array, Threshold
 from xornet.graph.quantisers import Quantise
 from xornet.model import Model
 from xornet.onnx.importer import convert
+from xornet.torch.rounding import InputRounding
 
 _TOLERANCE = 1e-3
 _NUDGES = 3
@@ -41,6 +42,9 @@ def from_torch(
         else example_input
     )
     x = torch.as_tensor(example).detach().to("cpu", torch.float32).contiguous()
+    if any(isinstance(part, InputRounding) and not part.mean_size for part in module.modules()):
+        # Layers that have never run take their inputs' steps from the example.
+        module(x.clone())
     try:
         model = Model(*convert(_exported(module, x)), threads)
     except ModelError as error:

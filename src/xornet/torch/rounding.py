@@ -42,7 +42,9 @@ class WeightRounding(nn.Module):
         estimate = torch.minimum(
             sizes.mean(1) * step_in_mean_sizes(grid), sizes.amax(1) / grid.high
         )
-        step = (estimate * self.log_factor.exp()).clamp(min=_LEAST_STEP)
+        step = (estimate * self.log_factor.exp()).clamp(
+            min=max(_LEAST_STEP, torch.finfo(weight.dtype).tiny)
+        )
         step = step.reshape(-1, *[1] * (weight.ndim - 1))
         # The gradient passes for every weight that rounds to a level without the clip's help.
         return _rounded(weight / step).clamp(grid.low, grid.high), step
@@ -51,31 +53,35 @@ class WeightRounding(nn.Module):
 class InputRounding(nn.Module):
     """Gives a layer's inputs as whole numbers, and their step.
 
-    The first batch in training sets the estimate, and whether the levels include negative ones. Those
-    are buffers, which `DistributedDataParallel` copies from its first process to the others.
+    The first batch gives the inputs' mean size, from which the step is estimated. All levels are positive
+    until training meets a negative input. Both facts are buffers, which hold for any number of bits, and
+    which `DistributedDataParallel` copies from its first process to the others.
     """
 
-    estimate: Tensor
-    limits: Tensor
-    is_set: Tensor
+    mean_size: Tensor
+    is_signed: Tensor
 
     def __init__(self, bits: int, weight: Tensor) -> None:
         super().__init__()
         self.bits = bits
         self.log_factor = nn.Parameter(weight.new_zeros(()))
-        self.register_buffer("estimate", weight.new_tensor(bits / 2 ** (bits - 1)))
-        self.register_buffer("limits", weight.new_tensor(Span.signed(bits)[:2]))
-        self.register_buffer("is_set", weight.new_zeros((), dtype=torch.bool))
+        self.register_buffer("mean_size", weight.new_zeros(()))
+        self.register_buffer("is_signed", weight.new_zeros((), dtype=torch.bool))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        if self.training and not self.is_set and x.any():
-            self._set_from(x.detach().float())
-        step = self.estimate * self.log_factor.exp()
-        low, high = self.limits.clone()
+        if not torch.compiler.is_exporting() and x.numel():
+            self._observe(x.detach())
+        signed, unsigned = Span.signed(self.bits), Span.unsigned(self.bits)
+        low = torch.where(self.is_signed, float(signed.low), 0.0).to(x.dtype)
+        high = torch.where(self.is_signed, float(signed.high), float(unsigned.high)).to(x.dtype)
+        mean_size = torch.where(self.mean_size > 0, self.mean_size, 1)
+        # For normal inputs, with or without a ReLU, the best range is about 2 mean sizes a bit.
+        step = 2 * self.bits * mean_size / (high - low) * self.log_factor.exp()
         return _rounded(x / step).clamp(low, high), step
 
-    def _set_from(self, x: Tensor) -> None:
-        grid = Span.signed(self.bits) if x.min() < 0 else Span.unsigned(self.bits)
-        self.limits.copy_(torch.tensor(grid[:2]))
-        self.estimate.copy_(2 * x.abs().mean() / grid.high**0.5)
-        self.is_set.fill_(True)
+    def _observe(self, x: Tensor) -> None:
+        is_first = not self.mean_size
+        if is_first:
+            self.mean_size.copy_(x.abs().mean())
+        if is_first or self.training:
+            self.is_signed |= x.min() < 0

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from xornet.errors import DataError
 from xornet.graph.graph import Graph, Scaling
 from xornet.graph.layers import Array
 from xornet.training.architecture import Architecture, Parameters
@@ -52,14 +51,19 @@ def _if_needed(values: Array) -> Scaling | None:
     return scaling if is_awkward.any() else None
 
 
+def _if_uneven(values: Array) -> Scaling | None:
+    """For a first layer of few bits. Batch norm takes off a scale that the columns share."""
+    scaling = standardiser(values)
+    is_uneven = np.percentile(scaling.factor, 75, method="higher") > 8 * scaling.factor.min()
+    return scaling if is_uneven or scaling.is_far else None
+
+
 def conditioned(examples: Examples, architecture: Architecture) -> Examples:
-    """Standardise what is far from ±1, wherever the weights can absorb that afterwards."""
+    """Standardise what is far from ±1."""
     rows, first = examples.sample(SAMPLE_ROWS), architecture.layers[0]
     # A table is always centred: parity, for one, is learned at once from −1/+1 and hardly from 0/1.
     choose = standardiser if examples.looks_like_rule else _if_needed
-    x_scaling = None if first.grid else choose(examples.x[rows])
-    if first.grid and not examples.looks_like_rule and isinstance(examples.x, np.ndarray):
-        _check_digits(standardiser(examples.x[rows]))
+    x_scaling = (_if_uneven if first.grid else choose)(examples.x[rows])
     y_scaling = None
     if architecture.output == "identity" and not examples.levels:
         y_scaling = _if_needed(examples.y[rows])
@@ -69,16 +73,6 @@ def conditioned(examples: Examples, architecture: Architecture) -> Examples:
             y_scaling.offset, np.full_like(y_scaling.factor, y_scaling.factor.min())
         )
     return dataclasses.replace(examples, x_scaling=x_scaling, y_scaling=y_scaling)
-
-
-def _check_digits(scaling: Scaling) -> None:
-    """Weights of few bits cannot absorb a scaling, so their inputs must suit float32 as they are."""
-    is_lost = np.abs(scaling.offset) * scaling.factor > 2**20
-    if is_lost.any():
-        raise DataError(
-            f"Column {is_lost.argmax()} of X varies too little beside its mean for a layer of few bits, "
-            "which computes in float32. Subtract the mean, or use xornet.train, which does."
-        )
 
 
 def inverse(scaling: Scaling | None) -> Scaling | None:
@@ -116,20 +110,25 @@ def absorbed(
 class Centres(NamedTuple):
     """The means of the inputs and of the targets, each only if it is too far off for float32.
 
-    A model keeps those apart from its weights, and subtracts or adds them in float64.
+    A model keeps those apart from its weights, and subtracts or adds them in float64. Weights of few
+    bits cannot absorb a scale either, so for those `x` is the inputs' whole scaling.
     """
 
     x: Scaling | None = None
     y: Scaling | None = None
 
     @classmethod
-    def of(cls, x_scaling: Scaling | None, y_scaling: Scaling | None) -> Self:
+    def of(
+        cls, architecture: Architecture, x_scaling: Scaling | None, y_scaling: Scaling | None
+    ) -> Self:
         def centre(scaling: Scaling | None) -> Scaling | None:
             if scaling is None or not scaling.is_far:
                 return None
             return Scaling(scaling.offset, np.ones_like(scaling.factor))
 
-        return cls(centre(x_scaling), centre(y_scaling))
+        return cls(
+            x_scaling if architecture.layers[0].grid else centre(x_scaling), centre(y_scaling)
+        )
 
     def taken_from(self, raw: Parameters) -> Parameters:
         return absorbed(raw, inverse(self.x), inverse(self.y))
@@ -146,7 +145,8 @@ class Centres(NamedTuple):
 
         x = self.x if offsets(self._replace(y=None).taken_from(raw))[0] < offsets(raw)[0] else None
         y = self.y if offsets(self._replace(x=None).taken_from(raw))[1] < offsets(raw)[1] else None
-        return self._replace(x=x, y=y)
+        is_scaled = self.x is not None and (self.x.factor != 1).any()
+        return self._replace(x=self.x if is_scaled else x, y=y)
 
 
 def raw_graph(architecture: Architecture, raw: Parameters, centres: Centres) -> Graph:
@@ -160,5 +160,7 @@ def graph_to_targets(
 ) -> Graph:
     """The graph that gives raw targets, from parameters that give scaled ones."""
     return raw_graph(
-        architecture, absorbed(parameters, None, y_scaling), Centres.of(None, y_scaling)
+        architecture,
+        absorbed(parameters, None, y_scaling),
+        Centres.of(architecture, None, y_scaling),
     )

@@ -150,7 +150,7 @@ class LogicJob(Job):
         # A truth table's weights are for reading, so they take the scaling in.
         state, x_scaling = self._latest.state, self._latest.examples.x_scaling
         parameters = scaling.absorbed(state.parameters(), x_scaling, None)
-        centres = scaling.Centres.of(x_scaling, None)
+        centres = scaling.Centres.of(state.architecture, x_scaling, None)
         graph = scaling.raw_graph(state.architecture, parameters, centres)
         return Model(graph, self._with_losses(self.interface), self.options.threads)
 

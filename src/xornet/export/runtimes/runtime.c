@@ -383,7 +383,7 @@ static inline void xn_quantise(const float *in, int32_t rows, int32_t channels, 
             /* Volatile, or a compiler may fuse the product with the sum and round only once. */
             volatile float product = *in++ * scales[c];
             const float z = product + shifts[c];
-            *out++ = z < (float)low ? (float)low : z > (float)high ? (float)high : rintf(z) + 0.0f;
+            *out++ = z > (float)high ? (float)high : z > (float)low ? rintf(z) + 0.0f : (float)low;
         }
 }
 

@@ -266,7 +266,7 @@ function affine(x, rows, channels, scales, shifts) {
 
 function quantise(x, rows, channels, scales, shifts, low, high) {
   const scaled = x.map((z, at) => Math.fround(z * scales[at % channels]) + shifts[at % channels]);
-  return apply_round(scaled).map((z) => Math.min(Math.max(z, low), high) + 0);
+  return apply_round(scaled).map((z) => (z > low ? Math.min(z, high) + 0 : low));
 }
 
 

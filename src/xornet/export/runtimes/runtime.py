@@ -267,7 +267,7 @@ def quantise(x, rows, channels, scales, shifts, low, high):
     """Each step is rounded to float32, as in the model."""
     products = array("f", map(operator.mul, array("f", x), itertools.cycle(scales)))
     sums = array("f", map(operator.add, products, itertools.cycle(shifts)))
-    return [round(min(max(z, low), high), 0) + 0.0 for z in sums]
+    return [round(min(z, high), 0) + 0.0 if z > low else low for z in sums]
 
 
 def staircase(x, rows, channels, levels, steps, flips, low):

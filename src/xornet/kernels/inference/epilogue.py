@@ -134,19 +134,21 @@ class Clip(NamedTuple):
 class Quantise(NamedTuple):
     scales: Memory
     shifts: Memory
-    clip: Clip
+    lows: Memory
+    highs: Memory
 
     def reach(self, extent: Extent) -> Reach:
-        return extent.by_channel(self.scales, self.shifts, *self.clip)
+        return extent.by_channel(*self)
 
     def apply(self, tile: Tile, place: Place) -> Any:
         # A fused multiply-add would round once, and so differ from the exports now and then.
-        x = tile * place.channels(tile, self.scales) + place.channels(tile, self.shifts)
-        return simd.round_small(self.clip.apply(x, place))
+        scales, shifts, lows, highs = (place.channels(tile, values) for values in self)
+        x = tile * scales + shifts
+        return simd.round_small(simd.minimum(simd.where(x > lows, x, lows), highs))
 
 
 @dataclass(frozen=True)
-class Steps(Static):
+class StepCount(Static):
     count: int
 
 
@@ -156,7 +158,7 @@ class Staircase(NamedTuple):
     `levels` has a row for each step, and then rows of NaN up to one less than a power of two.
     """
 
-    steps: Steps
+    steps: StepCount
     levels: Memory
     starts: Memory
     signs: Memory
