@@ -31,7 +31,7 @@ def _weighted(
     else:
         return source.then(kind(weights, bias, **options))
     sums = source.then(kind(packed, **options))
-    if bias is None and (steps == 1).all():
+    if (bias is None or not bias.any()) and (steps == 1).all():
         return sums
     return sums.then(Affine(steps, np.zeros_like(steps) if bias is None else bias))
 
