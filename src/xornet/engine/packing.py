@@ -10,7 +10,7 @@ from xornet.engine.indirection import Geometry
 from xornet.engine.selection import select
 from xornet.graph.layers import Array, Size
 from xornet.graph.spatial import Window
-from xornet.kernels.jit.memory import padded
+from xornet.kernels.jit.memory import from_panels, padded
 from xornet.plan.operations import Convolution, Encoding
 
 _WIDENING_GAIN = 0.85
@@ -87,10 +87,20 @@ class Packed:
             constants += (span.low + self.microkernel.operand_offset) * (inside @ tap_sums)
             # The layer's sums fit 32 bits, so it does no harm if their two parts wrap round.
             return constants.astype(np.int64).astype(np.int32)
-        is_read = inside
+        is_read = taps_of_panels = inside
         if self.widened:
             # A widened line is read whole, with zero bits, which stand for −1, as its padding.
-            rows_inside = np.array([rows.inside for rows, _ in self.geometry.regions])
-            is_read = rows_inside.repeat(self._window.kernel[1], axis=1)
+            taps_of_panels = np.array([rows.inside for rows, _ in self.geometry.regions])
+            is_read = taps_of_panels.repeat(self._window.kernel[1], axis=1)
         taps_read = is_read.sum(axis=1, keepdims=True)
+        constants += 2 * (taps_of_panels @ self._surplus(taps_of_panels.shape[1]))
         return constants + self._channels * taps_read + (is_read & ~inside) @ tap_sums
+
+    def _surplus(self, taps: int) -> Array:
+        """(taps, outputs): what an XNOR microkernel counts beyond the bits that differ."""
+        groups = []
+        for panels in self.panels:
+            by_step = self.microkernel.surplus(panels)
+            by_tap = by_step.reshape(len(panels), taps, -1, by_step.shape[2]).sum(2, np.int64)
+            groups.append(from_panels(by_tap, self.convolution.outputs // len(self.panels)))
+        return np.hstack(groups)

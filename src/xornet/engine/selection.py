@@ -55,8 +55,8 @@ _OF_32, _OF_16 = _tile({4: 5, 3: 8, 2: 8, 1: 8}), _tile({2: 6, 1: 8})
 """Tiles of integer sums, for so many registers."""
 _TABLE = (
     _Entry(
-        _SIGN, (_SIGN,), ("avx512bw", "avx512vpopcntdq"), microkernels.CarrySave,
-        _tile({4: 2, 3: 3, 2: 4, 1: 4}),
+        _SIGN, (_SIGN,), ("avx512bw", "avx512vpopcntdq"), microkernels.Majority,
+        _tile({4: 4, 3: 4, 2: 4, 1: 4}),
     ),
     _Entry(_SIGN, (_SIGN,), ("avx2",), microkernels.NibbleTables, _byte_tile),
     _Entry(_SIGN, (_SIGN,), (), microkernels.BytePopcount, _tile({2: 4})),

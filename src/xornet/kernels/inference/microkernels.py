@@ -87,6 +87,10 @@ class Microkernel(Static):
         panels = to_panels(numbers, self.tiles.tall.columns, dtype)
         return panels.reshape(len(panels), -1, self.channels_per_step // width, panels.shape[2])
 
+    def surplus(self, panels: NDArray[Any]) -> NDArray[Any]:
+        """For XNOR, (panels, steps, columns): by how much `total` is above the bits that differ."""
+        return np.zeros((*panels.shape[:2], self.tiles.tall.columns), np.uint8)
+
     def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
         """Write one step of a row's operand. `channels` is None if the step is whole."""
         raise NotImplementedError
@@ -143,17 +147,18 @@ class SignTables(Microkernel):
         return simd.stack([row + simd.look_up_floats(table, indices) for row, table in rows])
 
 
-class CarrySave(Microkernel):
-    """XNOR with a vector popcount: a carry-save adder merges two words, so one count serves both.
+class Majority(Microkernel):
+    """XNOR with a vector popcount, in four instructions for a pair of words.
 
-    Inputs and weights hold each pair of words as (first, first XOR second). That makes the adder's
-    sum one instruction: five for the pair, where XOR, count and add take six.
+    Inputs and weights hold each pair as (first, first XOR second). Call the latter p for the inputs
+    and s for the weights. In each bit, the two words' mismatches add up to 2·m + p − s, where m is
+    the first word's mismatch if p = s, and otherwise s. So only m is counted for each row and output.
     """
 
     channels_per_step = 64
     operand_per_step = weights_per_step = 2
     operand_type = INT32
-    cost = 2.5
+    cost = 2.0
 
     def source_width(self, channels: int) -> int:
         return 8 * self.steps(channels)
@@ -163,29 +168,28 @@ class CarrySave(Microkernel):
         words[:, :, 1] ^= words[:, :, 0]
         return words.reshape(*words.shape[:2], -1)
 
+    def surplus(self, panels: NDArray[Any]) -> NDArray[Any]:
+        return np.bitwise_count(panels[:, :, self.tiles.tall.columns :].view(np.uint32))
+
     def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
         pair = source.view(np.int64)[step]
         target.view(np.int64)[0] = pair ^ (pair << 32)
 
     def start(self, shape: Shape) -> Any:
-        return shape.full(0), shape.full(0)
+        return shape.full(0), simd.stack([constant(0, INT32)] * shape.rows)
 
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
-        first_weights = shape.load(weights)
-        both_weights = shape.load(weights + shape.columns)
-        ones, twos = [], []
-        for row, old, counted in zip(inputs, *(tile.each_row() for tile in sums), strict=True):
-            new = simd.ternary(lambda a, b, c: a ^ b ^ c, old, both_weights, row[at + 1])
-            first = first_weights ^ row[at]
-            # If the sum bit flipped, the two words differ and the old bit decides the carry.
-            carry = simd.ternary(lambda f, o, n: (o & ~n) | (f & ~(o ^ n)), first, old, new)
-            ones.append(new)
-            twos.append(counted + simd.popcount(carry))
-        return simd.stack(ones), simd.stack(twos)
+        first_weights, s = shape.load(weights), shape.load(weights + shape.columns)
+        majorities = []
+        for row, counted in zip(inputs, sums[0].each_row(), strict=True):
+            mismatches = first_weights ^ row[at]
+            m = simd.ternary(lambda x, s, p: (x & ~(p ^ s)) | (s & ~p), mismatches, s, row[at + 1])
+            majorities.append(counted + simd.popcount(m))
+        p = simd.stack([row[at + 1] for row in inputs])
+        return simd.stack(majorities), sums[1] + simd.popcount(p)
 
     def total(self, shape: Shape, sums: Any) -> Tile:
-        ones, twos = sums
-        return simd.popcount(ones) + twos + twos
+        return sums[0] + sums[0] + sums[1]
 
 
 def _mismatch_table() -> NDArray[np.uint8]:
