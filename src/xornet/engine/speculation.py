@@ -41,7 +41,7 @@ def describe(graph: Graph) -> dict[int, tuple[str, str]]:
     quick, watched = _speculated(graph)
     packed = _packed_plan(lower(quick), graph.dtype, {}).packed
     runs = {node: (quick.precision(node) or "", each.remark) for node, each in packed.items()}
-    return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, unpacked"))
+    return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, as integers"))
 
 
 def _speculated(graph: Graph) -> tuple[Graph, dict[int, Array]]:
