@@ -20,6 +20,13 @@ class Tiling(Static):
     short: Shape
     single: Shape
 
+    def for_rows(self, most: int) -> "Tiling":
+        """Without the tiles that so few rows never fill, each of which takes time to compile."""
+        if most >= self.tall.rows:
+            return self
+        rows = self.short.rows if most >= self.short.rows else 1
+        return tiling(self.tall.dtype, self.tall.vectors, rows)
+
 
 @cache
 def tiling(dtype: np.dtype[Any], vectors: int, rows: int) -> Tiling:

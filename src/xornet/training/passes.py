@@ -167,7 +167,7 @@ class Passes:
                 tasks.append(Task(call, self._cost(plan.outputs, 100)))
             else:
                 call = multiply(
-                    layer.tiles,
+                    layer.tiles.for_rows(self._rows),
                     *factors,
                     sink,
                     self._rows,
@@ -306,7 +306,14 @@ class Passes:
                 continue
             carry = allocate(weights.shape, self._dtype) if self._batch_size > 2 * STRETCH else None
             call = multiply(
-                layer.tiles, inputs, layer.deltas, descend, count, self._rows, layer.panels, carry
+                layer.tiles.for_rows(count),
+                inputs,
+                layer.deltas,
+                descend,
+                count,
+                self._rows,
+                layer.panels,
+                carry,
             )
             tasks.append(Task(call, self._cost(plan.outputs, count * (1 + 20 / self._batch_size))))
         return tasks
@@ -326,7 +333,14 @@ class Passes:
                 below.plan.activation, self._activations[index][:, 1:], below.deltas
             )
         call = multiply(
-            below.tiles, layer.deltas, flipped, sink, self._rows, outputs, below.panels, None
+            below.tiles.for_rows(self._rows),
+            layer.deltas,
+            flipped,
+            sink,
+            self._rows,
+            outputs,
+            below.panels,
+            None,
         )
         tasks = [Task(flip, flipped.size // 2), Task(call, self._cost(inputs, outputs + 4))]
         if self._rates[index]:

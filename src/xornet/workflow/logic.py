@@ -154,9 +154,14 @@ class LogicJob(Job):
         graph = scaling.raw_graph(state.architecture, parameters, centres)
         return Model(graph, self._with_losses(self.interface), self.options.threads)
 
+    def _outputs(self, model: Model, rows: Array) -> Array:
+        """The layers' own NumPy passes are done with a few rows long before the engine is compiled."""
+        x = self._examples.x[rows]
+        return model.graph.forward(x) if len(x) <= _MOST_PRINTED_ROWS else model.run(x)
+
     def _wrong(self, model: Model) -> Array:
         rows = self._examples.rows
-        return rows[self._examples.wrong(rows, model.run(self._examples.x[rows]))]
+        return rows[self._examples.wrong(rows, self._outputs(model, rows))]
 
     def verdict(self, model: Model) -> str:
         x, wrong, count = self._examples.x, self._wrong(model), len(self._examples.rows)
@@ -170,7 +175,7 @@ class LogicJob(Job):
         names = self.dataset.input_names or [f"x{index + 1}" for index in range(x.shape[1])]
         spelled = {0: str(self.interface.labels[0]), 1: "1", DONT_CARE: "-"}
         lines = [[" ".join(names), "target", "output", "prediction", ""]]
-        for row, outputs in zip(rows, model.run(x[rows]).tolist(), strict=True):
+        for row, outputs in zip(rows, self._outputs(model, rows).tolist(), strict=True):
             inputs = " ".join(
                 f"{bit:<{len(name)}g}" for bit, name in zip(x[row].tolist(), names, strict=True)
             )

@@ -4,6 +4,7 @@ Numba's own cache cannot serve: it misses edits to imported helpers, and raises 
 writable. Here each kernel is a file, in a folder that is named after all else that is compiled in.
 """
 
+import gc
 import hashlib
 import logging
 import os
@@ -11,8 +12,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -114,7 +115,7 @@ def _compiled(function: Callable[..., Any], forms: Sequence[Form], name: str) ->
     _prepare()
     # An exception from a signal handler would be lost in llvmlite's callbacks and destructors, and
     # anywhere else would leave Numba half imported or its registries half filled.
-    with signals_deferred():
+    with signals_deferred(), _collector_paused():
         from xornet.kernels.jit.compiler import compile_kernel
 
         code: bytes = TARGET.machine().emit_object(compile_kernel(function, forms, name))
@@ -122,6 +123,18 @@ def _compiled(function: Callable[..., Any], forms: Sequence[Form], name: str) ->
             _folder().mkdir(parents=True, exist_ok=True)
             write_atomically(_folder() / name, hashlib.sha256(code).digest() + code)
     return code
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes millions of small objects, and searching those for cycles takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

@@ -40,6 +40,8 @@ from xornet.kernels.jit.values import BUILDER, INT64, Pointer, Tile, constant, l
 _WORD = ir.IntType(64)
 _SCALAR = ("tile", INT64, 1, 1, 1)
 _serial = count()
+_NEEDLESS = "inline_closure_likes", "inline_overloads", "with_lifting", "inline_inlinables"
+"""Passes for what kernels do not use. Each would analyse every routine again."""
 
 
 def compile_kernel(
@@ -103,6 +105,11 @@ class _Sources(JITCodeLibrary):
 
 class _SourcesOnly(Compiler):
     """Numba's usual pipeline, stopped before it makes machine code."""
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes[:] = [each for each in pipeline.passes if each[0].name() not in _NEEDLESS]
+        return [pipeline]
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _Sources(self.state.targetctx.codegen())

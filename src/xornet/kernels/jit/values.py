@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ BUILDER: ContextVar[ir.IRBuilder] = ContextVar("builder")
 Operand: TypeAlias = "Tile | float"
 
 
+@cache
 def llvm_type(dtype: np.dtype[Any], lanes: int = 1) -> ir.Type:
     if dtype.kind == "f":
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
@@ -33,8 +35,12 @@ def intrinsic(name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
 
 
 def shuffle(first: ir.Value, second: ir.Value, picks: Sequence[int]) -> ir.Value:
-    order = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), list(picks))
-    return BUILDER.get().shuffle_vector(first, second, order)
+    return BUILDER.get().shuffle_vector(first, second, _order(tuple(picks)))
+
+
+@cache
+def _order(picks: tuple[int, ...]) -> ir.Constant:
+    return ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), list(picks))
 
 
 def _arithmetic(real: str, signed: str, unsigned: str = "", swap: bool = False) -> Any:

@@ -145,6 +145,6 @@ def _run_batches(
         losses[epoch] += loss
         cursor[_STEP] += is_training
         cursor[_START], cursor[_EPOCH] = (stop, epoch) if stop < total else (0, epoch + 1)
-        outcome = FAULT if fault[0] else 0 if math.isfinite(loss) else DIVERGED
+        outcome = FAULT if fault[0] else 0 if -math.inf < loss < math.inf else DIVERGED
     set_float_mode(mode)
     return outcome
