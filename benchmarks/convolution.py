@@ -96,9 +96,9 @@ def xnor():
     print()
     over_binary, *others = zip(*ratios, strict=True)
     print_target(
-        "Over OpenVINO, geometric mean", geometric_mean(over_binary), 2 if IS_AVX2 else 1.4
+        "Over OpenVINO, geometric mean", geometric_mean(over_binary), 2 if IS_AVX2 else 1.9
     )
-    print_target("Over OpenVINO, worst", min(over_binary), 1)
+    print_target("Over OpenVINO, worst", min(over_binary), 1 if IS_AVX2 else 1.5)
     if others:
         print_target("Over ONNX Runtime in float, worst layer", min(others[0][:4]), 18)
 
@@ -172,7 +172,7 @@ def cnv():
     print_header("File", *(f"{name} µs" for name in runs))
     print_row(path.name, ours, *theirs)
     print()
-    print_target("Over the faster peer", min(theirs) / ours, 10)
+    print_target("Over the faster peer", min(theirs) / ours, 17)
 
 
 def bireal():

@@ -1,4 +1,7 @@
-"""`Model.run` on dense networks against ONNX Runtime on the float network of the same shape."""
+"""`Model.run` on dense networks against ONNX Runtime on the float network of the same shape.
+
+The MNIST networks get 8-bit pixels, and the peer gets those as floats.
+"""
 
 from functools import partial
 
@@ -22,8 +25,8 @@ CASES = [
     (MNIST, "float", 256, 1, None),
     (MNIST, "binary-weight", 1, 1, None),
     (MNIST, "binary-weight", 256, 1, None),
-    (MNIST, "xnor", 1, 1, 8),
-    (MNIST, "xnor", 256, 1, 3),
+    (MNIST, "xnor", 1, 1, 20),
+    (MNIST, "xnor", 256, 1, 14),
     (MNIST, "xnor", 1, 2, 8),
     (MNIST, "xnor", 256, 2, 3),
     ((300, 777, 333, 50), "xnor", 33, 1, None),
@@ -42,14 +45,18 @@ def main():
     targets = []
     for sizes, precision, rows, threads, target in CASES:
         x = np.random.default_rng(0).random((rows, sizes[0]), np.float32)
+        given = x
+        if sizes == MNIST:
+            given = (256 * x).astype(np.uint8)
+            x = np.float32(given) / 256
         plain, model = network(sizes, "float"), network(sizes, precision).model
         peer = peers.run_onnxruntime(peers.as_onnx(plain.model.graph), x, threads)
         model.threads = threads
         np.testing.assert_allclose(peer(), plain.predict(x), atol=1e-5)
-        assert np.isclose(model.run(x), model.graph.forward(x), atol=1e-5).all(axis=1).mean() > 0.95
+        assert np.isclose(model.run(given), model.graph.forward(given), atol=1e-5).all(axis=1).mean() > 0.95
         # Idle threads of both sides spin for a while, and must not run into the other's burst.
         ours, theirs = race(
-            {"ours": partial(model.run, x), "peer": peer}, rest=0.1 * (threads > 1)
+            {"ours": partial(model.run, given), "peer": peer}, rest=0.1 * (threads > 1)
         ).values()
         name = "-".join(map(str, sizes))
         print_row(name, precision, rows, threads, 1e6 * ours, 1e6 * theirs, theirs / ours)

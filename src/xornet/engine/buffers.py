@@ -97,6 +97,17 @@ class Buffers:
         self.add(load_rows(self.vector, source, target, piece.count(), piece.fault), columns / 4)
         return target
 
+    def has_bytes(self, value: Value) -> bool:
+        """Whether this is the caller's own rows, and those are of bytes."""
+        is_input = value is self._plan.input and not self._scaling
+        return is_input and self.piece.inputs.dtype == np.uint8
+
+    def load_bytes(self, target: Value) -> None:
+        piece, columns = self.piece, target.channels
+        rows = self.hold(target, self.rows(1, columns, piece.inputs.dtype))
+        source, shape = Source(piece.inputs, columns), tile_shape(rows.dtype)
+        self.add(load_rows(shape, source, rows, piece.count(), piece.fault), columns / 16)
+
     def move(self, move: Move) -> None:
         source, picks, target = move
         is_unscaled = self.piece.inputs.dtype == self.dtype and not self._scaling
@@ -107,9 +118,11 @@ class Buffers:
         else:
             self.hold(target, self._moved(source, picks, target))
 
-    def _moved(self, source: Value, picks: Array | None, target: Value) -> Array:
+    def _moved(
+        self, source: Value, picks: Array | None, target: Value, may_keep_gaps: bool = True
+    ) -> Array:
         array, channels = self.get(source), target.channels
-        if picks is None and channels == source.channels:
+        if picks is None and channels == source.channels and may_keep_gaps:
             return array
         is_dense = array.strides[0] == source.channels * array.itemsize
         if picks is None and is_dense:
@@ -123,7 +136,7 @@ class Buffers:
         rows, columns = np.divmod(picks, source.channels)
         offsets = rows * (array.strides[0] // array.itemsize) + columns
         counts = self.piece.count(), target.pixels, channels
-        if channels >= self.strip.columns // 2 and (np.diff(offsets) == 1).all():
+        if may_keep_gaps and channels >= self.strip.columns // 2 and (np.diff(offsets) == 1).all():
             starts = copied(offsets[:, 0], np.int64)
             result = self.rows(target.pixels, round_up(channels, self.strip.columns), array.dtype)
             call = layout.gather_rows(self.strip, samples, starts, result, *counts)
@@ -134,6 +147,12 @@ class Buffers:
                 layout.gather(samples, copied(offsets, np.int64), result, *counts), 2 * picks.size
             )
         return result
+
+    def without_gaps(self, array: Array, value: Value) -> Array:
+        """With each pixel's channels right after those of the one before."""
+        if array.strides[0] == value.channels * array.itemsize:
+            return array
+        return self._moved(value, None, value, may_keep_gaps=False)
 
     def _from_planes(self, samples: Array | Matrix, value: Value, fault: Array) -> Array:
         channels, pixels = value.channels, value.pixels

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from xornet.data.arrays import READABLE_TYPES
-from xornet.engine.speculation import packed_plans
+from xornet.engine.speculation import PackedPlan, packed_plans
 from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
+from xornet.graph.byte_inputs import for_byte_inputs
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array
 from xornet.kernels.inference.batches import MISFIT, Piece, Runner
@@ -30,18 +31,12 @@ class Engine:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._packed_plans = packed_plans(graph)
+        self._packed_plans: dict[Graph, list[PackedPlan]] = {}
         self._dtype = np.dtype(graph.dtype)
         self._output_size = graph.sizes[-1]
         # Stores into image planes are much faster if they do not straddle cache lines.
         self._aligns_outputs = len(self._output_size) > 1
-        # Large weights take longer to read than one row takes to multiply by them.
-        weight_bytes = sum(
-            panels.nbytes
-            for each in self._packed_plans[0].packed.values()
-            for panels in each.panels
-        )
-        self._team_cost = _TEAM_COST - weight_bytes // _BYTES_AN_INSTRUCTION
+        self._team_cost = _TEAM_COST
         widest = max(math.prod(size) for size in graph.sizes)
         self._capacity = min(max(_PIECE_VALUES // widest, 1), _PIECE_ROWS)
         self._lone: dict[Any, list[Runner]] = {dtype: [] for dtype in READABLE_TYPES}
@@ -58,7 +53,7 @@ class Engine:
             runner = idle.pop()
         except IndexError:
             runner = self._new_runner(x.dtype, 1)
-        if rows * runner.row_cost < self._team_cost:
+        if rows * runner.row_cost < (_SLICE_COST if threads == 1 else self._team_cost):
             fault = runner.function(runner.frame, x, outputs)
             idle.append(runner)
         else:
@@ -89,14 +84,24 @@ class Engine:
         idle.append(runner)
         return fault
 
+    @cached_property
+    def _for_bytes(self) -> Graph:
+        return for_byte_inputs(self._graph)
+
+    def _packed(self, graph: Graph) -> list[PackedPlan]:
+        if graph not in self._packed_plans:
+            plans = self._packed_plans[graph] = packed_plans(graph)
+            size = sum(panels.nbytes for each in plans[0].packed.values() for panels in each.panels)
+            # Large weights take longer to read than one row takes to multiply by them.
+            self._team_cost = _TEAM_COST - size // _BYTES_AN_INSTRUCTION
+        return self._packed_plans[graph]
+
     def _new_runner(self, dtype: np.dtype[Any], threads: int) -> Runner:
+        graph = self._for_bytes if dtype == np.uint8 else self._graph
         widths = math.prod(self._graph.input_size), math.prod(self._output_size)
         pieces = [Piece(self._capacity, (dtype, self._dtype), widths) for _ in range(threads)]
         programs = [
-            [
-                Workspace(packed_plan, self._graph, piece).program
-                for packed_plan in self._packed_plans
-            ]
+            [Workspace(packed_plan, graph, piece).program for packed_plan in self._packed(graph)]
             for piece in pieces
         ]
         return Runner(pieces, programs)

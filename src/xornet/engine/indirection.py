@@ -72,8 +72,9 @@ class Geometry:
         steps: int,
         items: int,
         panel_offset: int = 0,
+        line_steps: int = 0,
     ) -> Indirection:
-        """`steps` is how many the microkernel takes for one tap."""
+        """`steps` is how many the microkernel takes for one tap. See `Packed` for `line_steps`."""
         stride, (_, height, width) = operand.strides[0] // operand.itemsize, self._size
         ys, xs = (self._window.positions(self._size, axis) for axis in (0, 1))
         item = np.arange(items)[:, None]
@@ -86,10 +87,12 @@ class Geometry:
             tables.append(np.column_stack([reads.ravel() * stride, writes.ravel()]))
             offsets = np.add.outer((y[0] - y[0, 0]) * width, x[0] - x[0, 0]).ravel() * stride
             is_read = np.outer((y[0] >= 0) & (y[0] < height), (x[0] >= 0) & (x[0] < width)).ravel()
-            first_run = len(runs)
-            runs += _runs(
-                microkernel, offsets[is_read].tolist(), np.flatnonzero(is_read).tolist(), steps
-            )
+            first_run, taps, length = len(runs), np.flatnonzero(is_read), steps
+            first_steps = taps * steps
+            if line_steps and columns.inside.all():
+                taps, length = taps[:: len(columns.inside)], line_steps
+                first_steps = len(is_read) * steps + taps // len(columns.inside) * line_steps
+            runs += _runs(microkernel, offsets[taps].tolist(), first_steps.tolist(), length)
             regions.append([first_row, reads.shape[1], first_run, len(runs)])
             first_row += reads.size
         arrays = regions, np.concatenate(tables), runs or [[0, 0, 0]]
@@ -100,19 +103,19 @@ class Geometry:
 
 
 def _runs(
-    microkernel: Microkernel, offsets: list[int], taps: list[int], steps: int
+    microkernel: Microkernel, offsets: list[int], first_steps: list[int], steps: int
 ) -> list[list[int]]:
     """Join taps that follow each other in both operand and weights, then cut to the microkernel's limit."""
     joined: list[list[int]] = []
-    for offset, tap in zip(offsets, taps, strict=True):
+    for offset, first_step in zip(offsets, first_steps, strict=True):
         last = joined[-1] if joined else None
         if last and (last[0] + last[2] * microkernel.operand_per_step, last[1] + last[2]) == (
             offset,
-            tap * steps,
+            first_step,
         ):
             last[2] += steps
         else:
-            joined.append([offset, tap * steps, steps])
+            joined.append([offset, first_step, steps])
     return [
         [
             offset + done * microkernel.operand_per_step,

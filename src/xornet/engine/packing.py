@@ -15,6 +15,8 @@ from xornet.plan.operations import Convolution, Encoding
 
 _WIDENING_GAIN = 0.85
 """Widening costs a pass of its own, so it must cut the steps to this share."""
+_LINE_GAIN = 0.7
+"""So may closing the gaps between pixels, which reading whole lines needs."""
 _MANY_PIXELS = 32
 
 
@@ -39,6 +41,21 @@ class Packed:
         lines = Window((window.kernel[0], 1), (window.stride[0], 1), window.dilation, pads)
         return lines, (line_bits, size[1], window.output_sides(size)[1])
 
+    @cached_property
+    def line_steps(self) -> int:
+        """The steps for a whole line of the window, if its few channels of bytes are best read so.
+
+        The packed weights then hold each line after the taps. Windows that overhang the image's side
+        still go tap by tap.
+        """
+        convolution, microkernel, taps = self.convolution, self.microkernel, self._window.kernel[1]
+        reads_bytes = convolution.inputs is Encoding.INTEGER and microkernel.operand_type is None
+        if not reads_bytes or convolution.origin or convolution.groups > 1:
+            return 0
+        steps = microkernel.steps(taps * self._channels)
+        gains = steps <= _LINE_GAIN * taps * microkernel.steps(self._channels)
+        return steps if gains and self._window.dilation[1] == 1 else 0
+
     @property
     def operand_channels(self) -> int:
         return self.widened[1][0] if self.widened else self._channels
@@ -54,6 +71,9 @@ class Packed:
         if self.widened:
             weights = np.pad(weights, ((0, 0), (0, 8 * self.pixel_bytes - self._channels), (0, 0)))
             weights = weights.reshape(self._window.kernel[0], -1, convolution.outputs)
+        if self.line_steps:
+            lines = weights.reshape(self._window.kernel[0], -1, convolution.outputs)
+            weights = np.concatenate([self.microkernel.by_step(each) for each in (weights, lines)])
         if math.prod(self.geometry.sides) >= _MANY_PIXELS:
             # Each weight is read many times, so converting it once is worth the memory.
             weights = weights.astype(self.microkernel.weight_type or weights.dtype, copy=False)

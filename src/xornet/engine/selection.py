@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xornet.engine.indirection import Geometry
-from xornet.kernels.inference import integers, microkernels
+from xornet.kernels.inference import integers, microkernels, sign_tables, xnor
 from xornet.kernels.inference.channelwise import (
     Depthwise,
     IntegerDepthwise,
@@ -33,6 +33,7 @@ class _Entry(NamedTuple):
     """A subclass of `Microkernel`."""
     tile: Callable[[int], tuple[int, int]]
     """For so many outputs, a tile's vectors and rows."""
+    suits: Callable[[Convolution], bool] = lambda convolution: True
 
 
 def _tile(rows_by_vectors: dict[int, int]) -> Callable[[int], tuple[int, int]]:
@@ -47,29 +48,62 @@ def _tile(rows_by_vectors: dict[int, int]) -> Callable[[int], tuple[int, int]]:
 
 def _byte_tile(outputs: int) -> tuple[int, int]:
     """One or two vectors of bytes, which have as many outputs as four or eight of words."""
-    return 4 * panel_vectors(outputs, lanes_of(np.uint8), (2, 1)), 2
+    return 4 * panel_vectors(outputs, lanes_of(np.uint8), (2, 1)), 4
 
 
-_WHOLE = _SIGN, _INTEGER
+def _in_whole_steps(channels: int) -> Callable[[Convolution], bool]:
+    return lambda convolution: convolution.group_channels % channels == 0
+
+
+def _repays_tables(convolution: Convolution) -> bool:
+    """Making the table of a few inputs takes as long as some 100 outputs gain by it."""
+    outputs = convolution.outputs // convolution.groups
+    return (
+        convolution.group_channels >= 32
+        and outputs >= 64
+        and outputs * convolution.window.taps >= 256
+    )
+
+
+def _has_byte_weights(convolution: Convolution) -> bool:
+    return convolution.weights_span.low >= -128 and convolution.weights_span.high <= 127
+
+
+def _has_small_products(convolution: Convolution) -> bool:
+    return _has_byte_weights(convolution) and _steps_in_16_bits(convolution) >= _LEAST_RUN
+
+
+def _suits_lane_dots(convolution: Convolution) -> bool:
+    return _has_byte_weights(convolution) and convolution.group_channels % 16 == 0
+
+
+_BINARY, _WHOLE, _ANY = (_SIGN,), (_SIGN, _INTEGER), tuple(Encoding)
+_AVX2, _AVX512, _NEON = ("avx2",), ("avx512bw",), ("neon",)
 _OF_32, _OF_16 = _tile({4: 5, 3: 8, 2: 8, 1: 8}), _tile({2: 6, 1: 8})
 """Tiles of integer sums, for so many registers."""
+_OF_NEON = _tile({4: 4, 2: 8})
 _TABLE = (
-    _Entry(
-        _SIGN, (_SIGN,), ("avx512bw", "avx512vpopcntdq"), microkernels.Majority,
-        _tile({4: 4, 3: 4, 2: 4, 1: 4}),
-    ),
-    _Entry(_SIGN, (_SIGN,), ("avx2",), microkernels.NibbleTables, _byte_tile),
-    _Entry(_SIGN, (_SIGN,), (), microkernels.BytePopcount, _tile({2: 4})),
-    _Entry(_INTEGER, _WHOLE, ("avx512bw", "avx512vnni"), integers.ByteDots, _OF_32),
-    _Entry(_INTEGER, _WHOLE, ("avx512bw",), integers.BytePairs, _OF_32),
-    _Entry(_INTEGER, _WHOLE, ("avx512bw",), integers.ShortPairs, _OF_32),
-    _Entry(_INTEGER, _WHOLE, ("avx2", "avxvnni"), integers.ByteDots, _OF_16),
-    _Entry(_INTEGER, _WHOLE, ("avx2",), integers.BytePairs, _OF_16),
-    _Entry(_INTEGER, _WHOLE, ("dotprod",), integers.SignedByteDots, _tile({4: 5, 2: 8})),
-    _Entry(_INTEGER, _WHOLE, ("avx2",), integers.ShortPairs, _OF_16),
+    _Entry(_SIGN, _BINARY, (*_AVX512, "avx512vpopcntdq"), xnor.Majority, _tile({4: 4, 3: 4, 2: 4, 1: 4})),
+    _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTablesOf64, _byte_tile, _in_whole_steps(64)),
+    _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTablesOf32, _byte_tile, _in_whole_steps(32)),
+    _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTables, _byte_tile),
+    _Entry(_SIGN, _BINARY, _NEON, xnor.ByteMajority, _tile({4: 4})),
+    _Entry(_SIGN, _BINARY, (), xnor.ByteMajority, _tile({2: 2})),
+    _Entry(_INTEGER, _BINARY, _AVX512, sign_tables.ShortSignTables, _tile({8: 4, 4: 8}), _repays_tables),
+    _Entry(_INTEGER, _WHOLE, (*_AVX512, "avx512vnni"), integers.ByteDots, _OF_32, _has_byte_weights),
+    _Entry(_INTEGER, _WHOLE, _AVX512, integers.BytePairs, _OF_32, _has_small_products),
+    _Entry(_INTEGER, _WHOLE, _AVX512, integers.ShortPairs, _OF_32),
+    _Entry(_INTEGER, _WHOLE, (*_AVX2, "avxvnni"), integers.ByteDots, _OF_16, _has_byte_weights),
+    _Entry(_INTEGER, _WHOLE, _AVX2, integers.BytePairs, _OF_16, _has_small_products),
+    _Entry(_INTEGER, _WHOLE, _AVX2, integers.ShortPairs, _OF_16),
+    _Entry(_INTEGER, _WHOLE, ("dotprod",), integers.SignedLaneDots, _OF_NEON, _suits_lane_dots),
+    _Entry(_INTEGER, _WHOLE, ("dotprod",), integers.SignedByteDots, _OF_NEON, _has_byte_weights),
+    _Entry(_INTEGER, _WHOLE, _NEON, integers.ShortPairs, _tile({4: 4, 2: 4})),
     _Entry(_INTEGER, _WHOLE, (), integers.ShortPairs, _tile({2: 4})),
-    _Entry(_FLOAT, (_SIGN,), ("avx512bw",), microkernels.SignTables, _tile({4: 6, 3: 6, 2: 6, 1: 6})),
-    _Entry(_FLOAT, (_SIGN,), ("avx2",), microkernels.SignTables, _tile({3: 3, 2: 3, 1: 3})),
+    _Entry(_FLOAT, _BINARY, _AVX512, sign_tables.SignTables, _tile({4: 6, 3: 6, 2: 6, 1: 6})),
+    _Entry(_FLOAT, _BINARY, _AVX2, sign_tables.SignTables, _tile({3: 3, 2: 3, 1: 3})),
+    _Entry(_FLOAT, _BINARY, _NEON, sign_tables.NeonSignTables, _tile({4: 4, 2: 4})),
+    _Entry(_FLOAT, _ANY, _NEON, microkernels.LaneProducts, _OF_NEON, _in_whole_steps(4)),
 )  # fmt: skip
 """The first entry that fits is taken. Without one, weights of any encoding are multiplied as floats."""
 
@@ -93,33 +127,31 @@ def select(convolution: Convolution, dtype: np.dtype[Any]) -> tuple[Microkernel,
         if tile == (2, 6) and _has_small_regions(convolution) and outputs % 32 == 0:
             tile = 4, 2
         microkernel = cached_microkernel(entry.kind, INT32, *tile, *options)
+        if isinstance(microkernel, sign_tables.SignTables):
+            return microkernel, f"integers: summed by look-up ({TARGET.name})"
         bits = 16 if isinstance(microkernel, integers.ShortPairs) else 8
         return microkernel, f"integers: {bits}-bit dot products ({TARGET.name})"
     if convolution.weights is _SIGN and convolution.group_channels == 1:
         # A look-up sums several channels at once, so it gains nothing on one.
-        why = "one input" if convolution.origin else why
-    elif entry:
-        microkernel = cached_microkernel(entry.kind, FLOAT32, *entry.tile(outputs))
-        return microkernel, f"packed weights, summed by look-up: {why}"
-    elif convolution.weights is _SIGN:
-        why += ", and look-ups need AVX2"
-    return _float_microkernel(convolution, dtype), f"not packed: {why}"
+        entry, why = None, "one input" if convolution.origin else why
+    elif convolution.weights is _SIGN and not entry:
+        why += ", and look-ups need AVX2 or NEON"
+    if not entry or dtype != FLOAT32:
+        return _float_microkernel(convolution, dtype), f"not packed: {why}"
+    microkernel = cached_microkernel(entry.kind, FLOAT32, *entry.tile(outputs))
+    how = "packed weights, summed by look-up" if convolution.weights is _SIGN else "not packed"
+    return microkernel, f"{how}: {why}"
 
 
 def _fits(entry: _Entry, convolution: Convolution) -> bool:
     terms = convolution.window.taps * round_up(convolution.group_channels, 8)
-    if not (
+    return (
         entry.inputs is convolution.inputs
         and convolution.weights in entry.weights
         and all(map(TARGET.has, entry.needs))
         and terms <= entry.kind.most_terms
-    ):
-        return False
-    if entry.inputs is not _INTEGER or entry.kind is integers.ShortPairs:
-        return True
-    if convolution.weights_span.low < -128 or convolution.weights_span.high > 127:
-        return False
-    return entry.kind is not integers.BytePairs or _steps_in_16_bits(convolution) >= _LEAST_RUN
+        and entry.suits(convolution)
+    )
 
 
 def _has_small_regions(convolution: Convolution) -> bool:

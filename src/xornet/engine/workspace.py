@@ -1,5 +1,6 @@
 """One thread's program, which takes a few samples of a batch through a plan."""
 
+from collections.abc import Sequence
 from typing import assert_never
 
 import numpy as np
@@ -11,11 +12,14 @@ from xornet.engine.packing import Packed
 from xornet.engine.speculation import PackedPlan
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array, Softmax, Threshold
+from xornet.graph.quantisers import Quantise
+from xornet.graph.spans import whole_shift
 from xornet.graph.spatial import AveragePool
 from xornet.graph.structure import Concat, Embed, Slice, Take
 from xornet.kernels.inference import channelwise, epilogue, layout, picking
 from xornet.kernels.inference.batches import Piece
 from xornet.kernels.inference.epilogue import EpilogueStep
+from xornet.kernels.inference.integers import ShortPairs
 from xornet.kernels.inference.microkernels import Microkernel, prepare_operand
 from xornet.kernels.inference.product import Indirection, product
 from xornet.kernels.jit.memory import allocate, copied, lanes_of, padded, round_up, tile_shape
@@ -26,6 +30,18 @@ from xornet.plan.layouts import pixels
 from xornet.plan.operations import Encoding, Value
 
 _WIDE_SOFTMAX = 256
+
+
+def _keeps_bytes(steps: Sequence[ops.Step], target: Value) -> bool:
+    """Whether these steps and a store would leave each byte as it is."""
+    layers = [step.layer for step in steps if isinstance(step, ops.Apply)]
+    if target.encoding is not Encoding.INTEGER or len(layers) < max(len(steps), 1):
+        return False
+    first, *others = layers
+    if not isinstance(first, Quantise) or (first.low, first.high) != (0, 255):
+        return False
+    is_plain = (first.scale == 1).all() and not first.shift.any()
+    return bool(is_plain) and None not in map(whole_shift, others)
 
 
 class Workspace:
@@ -51,6 +67,10 @@ class Workspace:
                 source in self._buffers.in_planes
             ):
                 self._signs_of_planes(threshold, target)
+            case ops.Pointwise(source, (*before, ops.Store(target))) if self._buffers.has_bytes(
+                source
+            ) and _keeps_bytes(before, target):
+                self._buffers.load_bytes(target)
             case ops.Pointwise(source, steps):
                 self._pointwise(self._buffers.get(source), source, steps)
             case ops.Unpack(source, target):
@@ -171,6 +191,7 @@ class Workspace:
                 microkernel.steps(packed.operand_channels),
                 self._piece.capacity,
                 columns if convolution.is_depthwise else 0,
+                packed.line_steps,
             )
             constants = packed.constants
             if constants is not None:
@@ -202,9 +223,11 @@ class Workspace:
         if packed.widened:
             lines = Value(packed.widened[1], Encoding.SIGN)
             array, rows = self._widened(packed, array, lines), lines.pixels
+        if packed.line_steps:
+            return buffers.without_gaps(array, source)
         if microkernel.operand_type is None:
             return array
-        if convolution.inputs is Encoding.INTEGER:
+        if isinstance(microkernel, ShortPairs):
             width = round_up(channels, buffers.strip.columns)
             operand = buffers.rows(rows, width, microkernel.operand_type)
             buffers.pointwise(array, [epilogue.Store(operand)], rows, channels)

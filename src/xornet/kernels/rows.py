@@ -9,7 +9,7 @@ from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.reach import Reach, by_rows, peeks, reads, requires, writes
 from xornet.kernels.jit.simd import first_lane, fma, row_sum, store_first, where
-from xornet.kernels.jit.staging import Count, Memory
+from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile
 from xornet.kernels.jit.variables import Slot
@@ -86,6 +86,12 @@ class Source(NamedTuple):
         return vector.astype(shape.dtype)
 
 
+@traced
+def _poisoned(zeros: Tile, vector: Tile) -> Tile:
+    """Still zeros, unless a value of the vector is not finite."""
+    return fma(vector, 0.0, zeros) if vector.dtype.kind == "f" else zeros
+
+
 @kernel(
     reach=lambda shape, source, target, rows, fault: [
         *source.reach(shape, rows),
@@ -106,12 +112,12 @@ def load_rows(
             source.prefetch(row, column)
             vector = source.whole(shape, data, column)
             target.store(vector, row, column)
-            zeros = fma(vector, 0.0, zeros)
+            zeros = _poisoned(zeros, vector)
         if whole_columns < source.columns:
             source.prefetch(row, whole_columns)
             vector = source.partial(shape, data, whole_columns)
             store_first(target.row(row) + whole_columns, vector, source.columns - whole_columns)
-            zeros = fma(vector, 0.0, zeros)
+            zeros = _poisoned(zeros, vector)
         poison += zeros
     if first_lane(row_sum(poison)) != 0:
         fault[0] = 1

@@ -13,6 +13,7 @@ from xornet.kernels.jit.memory import CACHE_LINE, Shape, to_panels
 from xornet.kernels.jit.values import Pointer, Tile
 
 _BUSY_SUMS = 4
+_TOP_BITS = 0x80808080 - 2**32
 _FEW_ROWS, _FETCHED_AHEAD = 4, 4096
 """A tile of so few rows would wait for its weights, so it asks for those so many bytes on."""
 
@@ -21,7 +22,7 @@ class _Dots(Microkernel):
     """A step's inputs fill 32 bits, which are copied to every lane. There they meet one output's weights."""
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        by_output = self._by_step(weights).transpose(0, 2, 1)
+        by_output = self.by_step(weights).transpose(0, 2, 1)
         rows = by_output.reshape(len(by_output), -1)
         return to_panels(rows, self.weights_per_step * self.tiles.tall.columns, weights.dtype)
 
@@ -52,7 +53,26 @@ class SignedByteDots(ByteDots):
     operand_offset = 128
 
     def _words(self, shape: Shape, inputs: Inputs, at: Any) -> Tile:
-        return super()._words(shape, inputs, at) ^ (0x80808080 - 2**32)
+        return super()._words(shape, inputs, at) ^ _TOP_BITS
+
+
+class SignedLaneDots(SignedByteDots):
+    """`sdot` by lane, for which one load and one flip bring a row's inputs for four."""
+
+    channels_per_step = operand_per_step = weights_per_step = 16
+    cost = 4.0
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        panels = SignedByteDots(self.tiles).pack(weights)
+        return panels.reshape(len(panels), -1, 4 * panels.shape[2])
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        seen = simd.load([(row + at).view(INT32) for row in inputs], 1, shape.lanes) ^ _TOP_BITS
+        for lane in range(shape.lanes):
+            factors = shape.load(weights.view(INT32) + lane * shape.columns)
+            words = simd.permute(seen, [lane] * shape.lanes)
+            sums = *sums[1:], simd.dot_bytes(sums[0], words, factors)
+        return sums
 
 
 @dataclass(frozen=True, eq=False)

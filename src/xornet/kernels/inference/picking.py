@@ -9,7 +9,7 @@ from xornet.kernels.inference.layout import gather
 from xornet.kernels.jit.calls import Call, kernel
 from xornet.kernels.jit.memory import Matrix, Shape, copied, padded, round_up, value_range
 from xornet.kernels.jit.reach import by_rows, peeks, reads, requires, writes
-from xornet.kernels.jit.simd import look_up_floats
+from xornet.kernels.jit.simd import look_up
 from xornet.kernels.jit.staging import Count, Memory
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
@@ -54,7 +54,7 @@ def _take_nearby(
     for row in range(first, last):
         for column in range(0, columns, vector.lanes):
             nearby = source.load(vector, row, starts[column // vector.lanes])
-            target.store(look_up_floats(nearby, vector.load(offsets + column)), row, column)
+            target.store(look_up(nearby, vector.load(offsets + column)), row, column)
 
 
 @kernel(

@@ -12,10 +12,9 @@ from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.values import BOOL, BUILDER, INT64, Pointer, Tile, constant, intrinsic
 
 _WORD = ir.IntType(64)
-_IS_ARM = TARGET.triple.startswith(("aarch64", "arm64"))
 FLUSH_DENORMALS = 0x8040 if TARGET.is_x86 else 0
 """The bits of x86's floating-point mode that treat denormals, which are slow there, as zero."""
-DENORMALS_ARE_ZERO = 1 << 24 if _IS_ARM else 0x40
+DENORMALS_ARE_ZERO = 1 << 24 if TARGET.is_arm else 0x40
 """The bit of the floating-point mode under which a denormal number compares equal to 0."""
 
 
@@ -108,14 +107,14 @@ def _mode_register(instruction: str, mode: Any) -> Any:
 
 @traced
 def float_mode() -> Any:
-    if _IS_ARM:
+    if TARGET.is_arm:
         return _integer(intrinsic("llvm.aarch64.get.fpcr", _WORD))
     return _mode_register("stmxcsr", constant(0, INT64))
 
 
 @traced
 def set_float_mode(mode: Any) -> None:
-    if _IS_ARM:
+    if TARGET.is_arm:
         intrinsic("llvm.aarch64.set.fpcr", ir.VoidType(), _word(mode))
     else:
         _mode_register("ldmxcsr", mode)

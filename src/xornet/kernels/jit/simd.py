@@ -218,15 +218,26 @@ def first_lane(tile: Tile) -> Any:
 def transpose(square: Tile) -> Tile:
     """Swap rows and lanes of a tile that is one vector wide and as tall as it has lanes."""
     size, rows = square.lanes, [row[0] for row in square.cells]
-    # Each round swaps one bit of the row's number with the same bit of the lane's.
-    for bit in (1 << power for power in range(size.bit_length() - 1)):
-        low = [lane ^ bit | size if lane & bit else lane for lane in range(size)]
-        high = [pick ^ bit for pick in low]
+    # Shuffles within a run of 16 bytes, and those of whole runs, are cheaper than any others.
+    run = min(16 // square.dtype.itemsize, size)
+    for _ in range(run.bit_length() - 1):
+        low = [lane - lane % run + lane % run // 2 + lane % 2 * size for lane in range(size)]
+        high = [pick + run // 2 for pick in low]
+        firsts = [at for at in range(size) if at % run < run // 2]
         rows = [
-            shuffle(rows[at & ~bit], rows[at | bit], high if at & bit else low)
-            for at in range(size)
+            shuffle(rows[at], rows[at + run // 2], picks) for at in firsts for picks in (low, high)
         ]
+    for _ in range((size // run).bit_length() - 1):
+        even = [lane for lane in range(2 * size) if not lane & run]
+        odd = [pick + run for pick in even]
+        firsts = [at for at in range(size) if not at & run]
+        rows = [shuffle(rows[at], rows[at + run], picks) for picks in (even, odd) for at in firsts]
     return Tile(square.dtype, [[row] for row in rows])
+
+
+def _neon(name: str, *tiles: Tile) -> Tile:
+    full_name = f"llvm.aarch64.neon.{name}"
+    return cellwise(lambda *cells: intrinsic(full_name, cells[0].type, *cells), *tiles)
 
 
 def _x86(name: str, *tiles: Tile, immediate: Sequence[ir.Value] = ()) -> Tile:
@@ -235,9 +246,16 @@ def _x86(name: str, *tiles: Tile, immediate: Sequence[ir.Value] = ()) -> Tile:
 
 
 @traced
-def look_up_floats(table: Tile, indices: Tile) -> Tile:
-    """AVX2 and AVX-512: `table[indices]`, for a table of one float32 vector."""
-    return _x86({8: "avx2.permps", 16: "avx512.permvar.sf.512"}[table.lanes], table, indices)
+def look_up(table: Tile, indices: Tile) -> Tile:
+    """`table[indices]`, for a table of one vector with AVX2 and AVX-512.
+
+    With NEON it is twice as long, and the indices are those of each of the entries' bytes.
+    """
+    if TARGET.is_x86:
+        name = {8: "avx2.permps", 16: "avx512.permvar.sf.512", 32: "avx512.permvar.hi.512"}
+        return _x86(name[table.lanes], table, indices)
+    halves = with_lanes(table.view(np.uint8), indices.lanes).each_vector()
+    return _neon("tbl2.v16i8", *halves, indices).view(table.dtype)
 
 
 def look_up_bytes(table: Tile, indices: Tile) -> Tile:
@@ -292,9 +310,43 @@ def dot_bytes(sums: Tile, first: Tile, second: Tile) -> Tile:
     """
     if TARGET.is_x86:
         return _x86(f"avx512.vpdpbusd.{32 * sums.lanes}", sums, first, second)
-    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
-    operands = sums, first.view(np.int8), second.view(np.int8)
-    return cellwise(lambda *cells: intrinsic(name, cells[0].type, *cells), *operands)
+    return _neon("sdot.v4i32.v16i8", sums, first.view(np.int8), second.view(np.int8))
+
+
+def add_pairs(tile: Tile) -> Tile:
+    """Each two neighbouring unsigned lanes, added into one that is twice as wide."""
+    wide, bits = tile.view(f"u{2 * tile.dtype.itemsize}"), 8 * tile.dtype.itemsize
+    if not TARGET.is_arm:
+        return (wide & (2**bits - 1)) + (wide >> bits)
+    name, result = f"llvm.aarch64.neon.uaddlp.{wide.suffix}.{tile.suffix}", wide.cells[0][0].type
+    return cellwise(lambda cell: intrinsic(name, result, cell), tile, dtype=wide.dtype)
+
+
+def load_pair(at: Pointer, lanes: int) -> list[Tile]:
+    """Two neighbouring elements, each in every lane of a vector. NEON does that in one instruction."""
+    if not TARGET.is_arm:
+        return [at[index].splat(lanes) for index in range(2)]
+    kind = llvm_type(at.dtype, lanes)
+    name = f"llvm.aarch64.neon.ld2r.{Tile(at.dtype, [[kind(None)]]).suffix}.p0"
+    pair = intrinsic(name, ir.LiteralStructType([kind, kind]), at.address)
+    return [Tile(at.dtype, [[BUILDER.get().extract_value(pair, index)]]) for index in range(2)]
+
+
+def select_bits(mask: Tile, chosen: Tile, otherwise: Tile) -> Tile:
+    """`where` for each bit. On Arm the mask is hidden, or LLVM would rewrite `bsl` as longer logic."""
+    mask = held(mask) if TARGET.is_arm else mask
+    return (chosen & mask) | (otherwise & (mask ^ -1))
+
+
+def held(tile: Tile) -> Tile:
+    """The same values, in registers, where LLVM cannot see how they came about or reorder them."""
+    constraint = "=w,0" if TARGET.is_arm else "=v,0"
+
+    def through_no_instruction(cell: ir.Value) -> ir.Value:
+        signature = ir.FunctionType(cell.type, [cell.type])
+        return BUILDER.get().asm(signature, "", constraint, [cell], side_effect=False)
+
+    return cellwise(through_no_instruction, tile)
 
 
 def ternary(logic: Callable[[int, int, int], int], a: Tile, b: Tile, c: Tile) -> Tile:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import llvmlite.binding as llvm
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,15 @@ class Target:
         return frozenset(flag[1:] for flag in self.features.split(",") if flag.startswith("+"))
 
     def has(self, feature: str) -> bool:
-        return feature in self._enabled
+        return feature in self._enabled or (feature == "neon" and self.is_arm)
 
     @cached_property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @cached_property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
     @cached_property
     def vector_bytes(self) -> int:
@@ -34,11 +39,14 @@ class Target:
 
     @property
     def name(self) -> str:
+        if self.is_arm:
+            return "NEON"
         return {64: "AVX-512", 32: "AVX2", 16: "portable"}[self.vector_bytes]
 
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        llvm.initialize_native_asmparser()
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=self.cpu, features=self.features, opt=3, codemodel="jitdefault", jit=True
         )
@@ -46,9 +54,14 @@ class Target:
 
 def _host_features() -> str:
     try:
-        return str(llvm.get_host_cpu_features().flatten())
+        features = str(llvm.get_host_cpu_features().flatten())
     except RuntimeError:
-        return ""  # LLVM cannot list them on every system: macOS on Arm, for one.
+        features = ""  # LLVM cannot list them on every system: macOS on Arm, for one.
+    # LLVM does not look for Arm's `sdot` on any system, but NumPy does.
+    extensions = np.show_config("dicts").get("SIMD Extensions", {})
+    if "ASIMDDP" in (*extensions.get("baseline", ()), *extensions.get("found", ())):
+        return f"{features},+dotprod".lstrip(",")
+    return features
 
 
 def _host_name(features: str) -> str:
