@@ -53,7 +53,10 @@ def main():
         peer = peers.run_onnxruntime(peers.as_onnx(plain.model.graph), x, threads)
         model.threads = threads
         np.testing.assert_allclose(peer(), plain.predict(x), atol=1e-5)
-        assert np.isclose(model.run(given), model.graph.forward(given), atol=1e-5).all(axis=1).mean() > 0.95
+        assert (
+            np.isclose(model.run(given), model.graph.forward(given), atol=1e-5).all(axis=1).mean()
+            > 0.95
+        )
         # Idle threads of both sides spin for a while, and must not run into the other's burst.
         ours, theirs = race(
             {"ours": partial(model.run, given), "peer": peer}, rest=0.1 * (threads > 1)

@@ -16,7 +16,7 @@ from xornet.graph.interface import Interface
 from xornet.graph.layers import Array
 from xornet.model import Model
 from xornet.training import scaling
-from xornet.training.architecture import Architecture, Norm, Parameters
+from xornet.training.architecture import Architecture, Norm, Parameters, check_choice
 from xornet.training.automatic import AutomaticFit
 from xornet.training.diagnosis import Case, Finding, diagnose
 from xornet.training.examples import Examples
@@ -46,7 +46,7 @@ class NeuralNetwork:
     seed
         Decides the first weights, the batches, dropout and restarts.
     dtype
-        "float32" or "float64".
+        "float32", "float64", or "bfloat16", which is float32 but for the factors of training's products.
     threads
         How many threads may work. By default, one for each CPU that the process may use.
 
@@ -57,6 +57,7 @@ class NeuralNetwork:
     """
 
     _centres = scaling.Centres()
+    _in_bfloat16 = False
 
     def __init__(
         self,
@@ -73,6 +74,9 @@ class NeuralNetwork:
         for size in sizes:
             check_whole("A layer's size", size, 1)
         type_name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        check_choice("dtype", type_name, ("float32", "float64", "bfloat16"))
+        if type_name == "bfloat16":
+            self._in_bfloat16, type_name = True, "float32"
         self._architecture = Architecture(
             tuple(map(int, sizes)), activation, output or activation, precision, type_name
         )
@@ -228,6 +232,7 @@ class NeuralNetwork:
         settings = Settings(
             epochs, batch_size, optimizer, learning_rate, loss, momentum, weight_decay, dropout,
             input_dropout, schedule, shuffle, patience, threads=self.threads if threads is None else threads,
+            in_bfloat16=self._in_bfloat16,
         )  # fmt: skip
         with self._changing():
             before, random_before = self._snapshot(), self._random.bit_generator.state

@@ -13,7 +13,7 @@ from xornet.kernels.jit.threads import Task
 from xornet.kernels.jit.variables import Slot
 from xornet.kernels.noise import drop_out
 from xornet.kernels.tiles import Tiling, tiling_for
-from xornet.kernels.training import losses, normalisation, penalty, rounding
+from xornet.kernels.training import bfloat16, losses, normalisation, penalty, rounding
 from xornet.kernels.training.descent import Descend
 from xornet.kernels.training.epochs import Cursor
 from xornet.kernels.training.matmul import (
@@ -89,7 +89,7 @@ class Passes:
     def _buffer(self, columns: int, margin: int = 0) -> Array:
         lanes = self._vector.lanes
         # An odd number of vectors a row spreads a column over all the cache's sets.
-        vectors = -(-columns // lanes) + margin | 1
+        vectors = -(-columns // lanes) + margin + 2 * self._settings.in_bfloat16 | 1
         return allocate(
             (round_up(self._batch_size, losses.ROWS_AT_ONCE), vectors * lanes), self._dtype
         )
@@ -150,12 +150,12 @@ class Passes:
                 tasks.append(Task(call, layer.effective.size // 2))
         return tasks
 
-    def forward(self, feed: Feed, dropout: bool, measure: bool) -> list[Task]:
+    def forward(self, feed: Feed, for_training: bool, measure: bool) -> list[Task]:
         """`measure` makes batch norm use, and keep, the statistics of the batches."""
         tasks = []
         for index, layer in enumerate(self._layers):
             plan, inputs = layer.plan, self._activations[index]
-            if dropout and self._rates[index]:
+            if for_training and self._rates[index]:
                 tasks.append(self._drop(index, inputs[:, 1:], self._dropped[index][:, 1:]))
                 inputs = self._dropped[index]
             first = int(plan.is_normalised)
@@ -166,16 +166,8 @@ class Passes:
                 call = multiply_sparse(layer.tiles.single, batch, factors[1], sink, layer.panels)
                 tasks.append(Task(call, self._cost(plan.outputs, 100)))
             else:
-                call = multiply(
-                    layer.tiles.for_rows(self._rows),
-                    *factors,
-                    sink,
-                    self._rows,
-                    plan.inputs + 1 - first,
-                    layer.panels,
-                    None,
-                )
-                tasks.append(Task(call, self._cost(plan.outputs, plan.inputs + 4)))
+                depth = plan.inputs + 1 - first
+                tasks += self._product(layer, *factors, sink, self._rows, depth, for_training)
             if plan.is_normalised:
                 outputs = self._activations[index + 1][:, 1:]
                 call = normalisation.normalise(
@@ -304,18 +296,7 @@ class Passes:
                 )
                 tasks.append(Task(call, 2 * weights.size))
                 continue
-            carry = allocate(weights.shape, self._dtype) if self._batch_size > 2 * STRETCH else None
-            call = multiply(
-                layer.tiles.for_rows(count),
-                inputs,
-                layer.deltas,
-                descend,
-                count,
-                self._rows,
-                layer.panels,
-                carry,
-            )
-            tasks.append(Task(call, self._cost(plan.outputs, count * (1 + 20 / self._batch_size))))
+            tasks += self._product(layer, inputs, layer.deltas, descend, count, self._rows)
         return tasks
 
     def _pass_down(self, index: int) -> list[Task]:
@@ -332,20 +313,58 @@ class Passes:
             sink = Differentiate(
                 below.plan.activation, self._activations[index][:, 1:], below.deltas
             )
-        call = multiply(
-            below.tiles.for_rows(self._rows),
-            layer.deltas,
-            flipped,
-            sink,
-            self._rows,
-            outputs,
-            below.panels,
-            None,
-        )
-        tasks = [Task(flip, flipped.size // 2), Task(call, self._cost(inputs, outputs + 4))]
+        tasks = [Task(flip, flipped.size // 2)]
+        tasks += self._product(below, layer.deltas, flipped, sink, self._rows, outputs)
         if self._rates[index]:
             tasks.append(self._drop(index, below.deltas, below.deltas))
         return tasks
+
+    def _product(
+        self,
+        layer: _Layer,
+        left: Array | Transposed,
+        right: Array,
+        sink: Activate | Differentiate | Descend,
+        rows: int,
+        depth: int,
+        for_training: bool = True,
+    ) -> list[Task]:
+        """One whose columns are those of `layer`."""
+        tasks, carry, terms = list[Task](), None, depth
+        if for_training and self._settings.in_bfloat16:
+            left, right = self._in_pairs(tasks, layer, left, right, rows, depth)
+            terms //= 2
+        if isinstance(sink, Descend) and depth > 2 * STRETCH:
+            carry = allocate(sink.weights.shape, self._dtype)
+        tiles = layer.tiles.for_rows(rows)
+        call = multiply(tiles, left, right, sink, rows, depth, layer.panels, carry)
+        steps = terms + (20 if isinstance(sink, Descend) else 4)
+        return [*tasks, Task(call, rows * layer.plan.outputs * steps // self._vector.lanes + 1)]
+
+    def _in_pairs(
+        self,
+        tasks: list[Task],
+        layer: _Layer,
+        left: Array | Transposed,
+        right: Array,
+        rows: int,
+        depth: int,
+    ) -> tuple[Array | Transposed, Array]:
+        """A product's factors in bfloat16, and the tasks that make them."""
+        vector, single, words = self._vector, layer.tiles.single, (depth + 1) // 2
+        paired = allocate((layer.panels, words, single.columns), bfloat16.PAIRS)
+        call = bfloat16.pair_rows(single, right, paired, depth, layer.panels)
+        tasks.append(Task(call, 4 * paired.size // vector.lanes))
+        if isinstance(left, Transposed):
+            vectors = -(-rows // vector.lanes)
+            target = allocate((words, (vectors | 1) * vector.lanes), bfloat16.PAIRS)
+            call = bfloat16.pair_rows(vector, left.matrix, target, depth, vectors)
+        else:
+            vectors = -(-words // vector.lanes)
+            target = allocate((rows, (vectors | 1) * vector.lanes), bfloat16.PAIRS)
+            call = bfloat16.pair_columns(vector, left, target, rows, depth)
+        tasks.append(Task(call, 4 * target.size // vector.lanes))
+        return Transposed(target) if isinstance(left, Transposed) else target, paired
 
     def _drop(self, index: int, source: Array, target: Array) -> Task:
         columns = self._layers[index].plan.inputs

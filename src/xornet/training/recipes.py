@@ -3,6 +3,7 @@
 import math
 
 from xornet.graph.layers import Size
+from xornet.kernels.training import bfloat16
 from xornet.precision import Precision
 from xornet.training.architecture import Architecture
 from xornet.training.settings import Settings
@@ -37,6 +38,8 @@ def recipe(architecture: Architecture, rows: int, image_shape: Size, task: str) 
         dropout=0.1 if drops_out else 0.0,
         input_dropout=0.1 if image_shape else 0.0,
         weight_decay=1e-5 if is_float else 0.0,
+        # Three digits are plenty for choosing a class, but would limit a close regression.
+        in_bfloat16=bfloat16.IS_FASTER and is_wide and task == "classification",
         pixel_strides=_pixel_strides(image_shape) if task == "classification" else None,
     )
 

@@ -87,7 +87,7 @@ class Trainer:
                 settings.scikit_learn.alpha, has_weights, self._loss_scale, coefficients
             )
         tasks += (
-            *passes.forward(feed, dropout=True, measure=True),
+            *passes.forward(feed, for_training=True, measure=True),
             self._score,
             *passes.backward(feed, coefficients),
         )
@@ -194,7 +194,7 @@ class Trainer:
     @cached_property
     def _calibration(self) -> _Loop:
         feed, passes = self._feed, self._passes
-        forward = passes.forward(feed, dropout=False, measure=True)
+        forward = passes.forward(feed, for_training=False, measure=True)
         return self._loop(feed, [*passes.load(feed), *forward])
 
     def assess(self, examples: Examples, rows: Array) -> Assessment:
@@ -213,7 +213,7 @@ class Trainer:
         if self._feed.is_sparse and not feed.is_sparse:
             raise DataError("X is dense, but this trainer was set up for a sparse matrix.")
         assert feed.outputs
-        forward = passes.forward(feed, dropout=False, measure=False)
+        forward = passes.forward(feed, for_training=False, measure=False)
         store = passes.store_outputs(feed.outputs)
         return self._loop(feed, [*passes.load(feed), *forward, self._score, store])
 

@@ -84,6 +84,12 @@ class ShortSignTables(SignTables):
     def source_width(self, channels: int) -> int:
         return self.steps(channels) * self.channels_per_step + 1
 
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """In each 64 outputs, those that `step` and `settle` will part lie side by side."""
+        panels = super().pack(weights)
+        panels[...] = panels.reshape(-1, 2, 2, 16).transpose(0, 3, 2, 1).reshape(panels.shape)
+        return panels
+
     def prepare(self, source: Pointer, target: Pointer, step: Any, channels: Any) -> None:
         first, parts = step * self.channels_per_step, []
         signs = [*map(self._signs, range(self.channels_per_step)), [0] * self.operand_per_step]
@@ -103,11 +109,21 @@ class ShortSignTables(SignTables):
         return shorts.full(0), shape.full(0)
 
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
-        indices = simd.load([weights], sums[0].vectors, sums[0].lanes).astype(np.int16)
-        return self._added(sums[0], inputs, at, indices), sums[1]
+        # A look-up ignores the upper byte of a lane, so a load from one byte on gives the odd ones.
+        starts = [weights + first + odd for first in range(0, shape.columns, 64) for odd in (0, 1)]
+        indices = [
+            simd.load([each.view(np.int16)], 1, self.operand_per_step) for each in starts[:-1]
+        ]
+        indices.append(indices[-1] >> 8)
+        return self._added(sums[0], inputs, at, simd.beside(indices)), sums[1]
 
     def settle(self, shape: Shape, sums: Any) -> Any:
-        return self.start(shape)[0], sums[1] + simd.with_lanes(sums[0], shape.lanes).astype(INT32)
+        """Multiplying parts the even and odd lanes, and leaves the shuffle units to the look-ups."""
+        picks = [simd.held(constant(pick * shape.lanes, np.int16)) for pick in ([1, 0], [0, 1])]
+        parts = [
+            simd.dot_short_pairs(each, pick) for each in sums[0].each_vector() for pick in picks
+        ]
+        return self.start(shape)[0], sums[1] + simd.beside(parts)
 
     def total(self, shape: Shape, sums: Any) -> Tile:
         return sums[1]

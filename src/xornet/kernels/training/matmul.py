@@ -1,6 +1,6 @@
 """The matrix product of training. What happens to each finished tile is up to a sink."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xornet.kernels import functions
 from xornet.kernels.jit.calls import kernel
@@ -17,6 +17,7 @@ from xornet.kernels.jit.staging import Memory, routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
 from xornet.kernels.tiles import Tiling, split_product
+from xornet.kernels.training import bfloat16
 
 STRETCH = 256
 """Terms of a long sum that are added in one pass."""
@@ -74,7 +75,7 @@ def _multiply_reach(
     panels: int,
     carry: Memory,
 ) -> Reach:
-    shape = tiles.single
+    shape, depth = tiles.single, (depth + 1) // 2 if right.dtype == bfloat16.PAIRS else depth
     reach = [
         reads(left.matrix, depth, rows) if type(left) is Transposed else reads(left, rows, depth),
         reads(right, *in_panels(right, shape, panels, depth)),
@@ -101,7 +102,9 @@ def multiply(
     """Give `sink` the product of `left` (rows × depth) and `right` (depth × panels of columns).
 
     With `carry` to hold unfinished sums, the depth is taken in stretches that stay in the cache.
+    The factors may be pairs of bfloat16 along the depth.
     """
+    depth = _words(right, depth)
     (first, last), (start, stop) = split_product(part, parts, panels, rows, tiles.tall.rows)
     stretch = depth if carry is None else STRETCH
     for begin in range(0, depth, stretch):
@@ -113,6 +116,16 @@ def multiply(
                 if tiles.short.rows < tiles.tall.rows:
                     row = _sweep(tiles.short, left, right, sink, carry, panel, row, bottom, terms)
                 _sweep(tiles.single, left, right, sink, carry, panel, row, bottom, terms)
+
+
+@traced
+def _words(factor: Panels, terms: Any) -> Any:
+    return (terms + 1) >> 1 if factor.data.dtype == bfloat16.PAIRS else terms
+
+
+@traced
+def _multiply_add(left: Tile, right: Tile, sums: Tile) -> Any:
+    return (bfloat16.multiply_add if right.dtype == bfloat16.PAIRS else fma)(left, right, sums)
 
 
 @traced
@@ -144,7 +157,7 @@ def _sweep(
             sink.expect(shape, panel, row)
         sums = _take_up(shape, carry, panel, row) if begin else shape.full(0)
         for k in range(begin, end):
-            sums = fma(left.scalars(shape, row, k), shape.load(strip.row(k)), sums)
+            sums = _multiply_add(left.scalars(shape, row, k), shape.load(strip.row(k)), sums)
         if end < depth:
             _put_down(shape, carry, panel, row, sums)
         else:
