@@ -36,7 +36,8 @@ def is_one_hot(y: Array) -> bool:
 
 def bit_levels(values: Array) -> tuple[int, int] | None:
     """(no, yes), if the values are all 0/1 or all −1/+1."""
-    return next((pair for pair in ((0, 1), (-1, 1)) if np.isin(values, pair).all()), None)
+    others = values[values != 1]
+    return next(((no, 1) for no in (0, -1) if (others == no).all()), None)
 
 
 def numbered_classes(count: int) -> Interface:

@@ -24,6 +24,8 @@ _SLICE_COST = 500_000_000
 """Vector instructions between returns to Python, which is when Ctrl-C is noticed."""
 _PIECE_VALUES = 2**18
 _PIECE_ROWS = 96
+_OPERAND_BYTES, _LEAST_ROWS = 2**18, 24
+"""Tables of sums are far larger than their inputs, and a piece's must stay in the cache."""
 
 
 class Engine:
@@ -99,7 +101,11 @@ class Engine:
     def _new_runner(self, dtype: np.dtype[Any], threads: int) -> Runner:
         graph = self._for_bytes if dtype == np.uint8 else self._graph
         widths = math.prod(self._graph.input_size), math.prod(self._output_size)
-        pieces = [Piece(self._capacity, (dtype, self._dtype), widths) for _ in range(threads)]
+        operand_bytes = max(
+            (each.operand_bytes for each in self._packed(graph)[0].packed.values()), default=0
+        )
+        capacity = min(self._capacity, max(_OPERAND_BYTES // (operand_bytes + 1), _LEAST_ROWS))
+        pieces = [Piece(capacity, (dtype, self._dtype), widths) for _ in range(threads)]
         programs = [
             [Workspace(packed_plan, graph, piece).program for packed_plan in self._packed(graph)]
             for piece in pieces

@@ -60,6 +60,15 @@ class Packed:
     def operand_channels(self) -> int:
         return self.widened[1][0] if self.widened else self._channels
 
+    @property
+    def operand_bytes(self) -> int:
+        """For one sample, if the inputs are prepared."""
+        microkernel, pixels = self.microkernel, math.prod(self.convolution.size[1:])
+        if microkernel.operand_type is None:
+            return 0
+        elements = microkernel.steps(self.operand_channels) * microkernel.operand_per_step
+        return pixels * elements * microkernel.operand_type.itemsize
+
     @cached_property
     def geometry(self) -> Geometry:
         return Geometry(self._window, self.convolution.size, self.widened)

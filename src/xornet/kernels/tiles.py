@@ -41,6 +41,9 @@ def panel_vectors(columns: int, lanes: int, widths: tuple[int, ...]) -> int:
 @cache
 def tiling_for(dtype: np.dtype[Any], columns: int) -> Tiling:
     widths = (4, 3, 2, 1) if TARGET.registers == 32 else (3, 2, 1)
+    if TARGET.vector_bytes == 64 and -(-columns // lanes_of(dtype)) == 7:
+        # No narrower panels fit seven vectors, which scikit-learn's default of 100 neurons takes.
+        return tiling(dtype, 7, 3)
     vectors = panel_vectors(columns, lanes_of(dtype), widths)
     return tiling(dtype, vectors, min(8, (TARGET.registers - vectors - 1) // vectors))
 

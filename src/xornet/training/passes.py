@@ -178,7 +178,9 @@ class Passes:
 
     def score(self, loss: str) -> Task:
         output, columns = self._state.architecture.output, self._layers[-1].plan.outputs
-        shape = tile_shape(self._dtype, losses.ROWS_AT_ONCE)
+        # Sums and maxima across a short vector take fewer rounds.
+        lanes = min(self._vector.lanes, 4) if columns <= 4 else self._vector.lanes
+        shape = tile_shape(self._dtype, losses.ROWS_AT_ONCE, 1, lanes)
         loss_cap = math.inf
         if self._settings.scikit_learn:
             loss_cap = -math.log(np.finfo(self._dtype).eps)
