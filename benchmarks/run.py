@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 SCRIPTS = ["training", "estimators", "inference", "convolution", "convolution --avx2", "few_bits",
            "few_bits --avx2", "few_bits --avx-vnni", "paths",
            "paths --avx2", "paths --two-threads", "tables", "c_export", "exports", "commands",
-           "understanding", "playground", "limits"]  # fmt: skip
+           "understanding", "playground", "limits", "neon"]  # fmt: skip
 # The script, the start of its line, and the bar's label.
 BARS = [
     (

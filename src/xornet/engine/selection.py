@@ -98,11 +98,11 @@ _TABLE = (
     _Entry(_INTEGER, _WHOLE, _AVX2, integers.ShortPairs, _OF_16),
     _Entry(_INTEGER, _WHOLE, ("dotprod",), integers.SignedLaneDots, _OF_NEON, _suits_lane_dots),
     _Entry(_INTEGER, _WHOLE, ("dotprod",), integers.SignedByteDots, _OF_NEON, _has_byte_weights),
-    _Entry(_INTEGER, _WHOLE, _NEON, integers.ShortPairs, _tile({4: 4, 2: 4})),
+    _Entry(_INTEGER, _WHOLE, _NEON, integers.WideningPairs, _tile({2: 4})),
     _Entry(_INTEGER, _WHOLE, (), integers.ShortPairs, _tile({2: 4})),
     _Entry(_FLOAT, _BINARY, _AVX512, sign_tables.SignTables, _tile({4: 6, 3: 6, 2: 6, 1: 6})),
     _Entry(_FLOAT, _BINARY, _AVX2, sign_tables.SignTables, _tile({3: 3, 2: 3, 1: 3})),
-    _Entry(_FLOAT, _BINARY, _NEON, sign_tables.NeonSignTables, _tile({4: 4, 2: 4})),
+    _Entry(_FLOAT, _BINARY, ("dotprod",), sign_tables.NeonSignTables, _tile({4: 4, 2: 4})),
     _Entry(_FLOAT, _ANY, _NEON, microkernels.LaneProducts, _OF_NEON, _in_whole_steps(4)),
 )  # fmt: skip
 """The first entry that fits is taken. Without one, weights of any encoding are multiplied as floats."""
@@ -135,7 +135,7 @@ def select(convolution: Convolution, dtype: np.dtype[Any]) -> tuple[Microkernel,
         # A look-up sums several channels at once, so it gains nothing on one.
         entry, why = None, "one input" if convolution.origin else why
     elif convolution.weights is _SIGN and not entry:
-        why += ", and look-ups need AVX2 or NEON"
+        why += ", and look-ups need AVX2 or a newer Arm"
     if not entry or dtype != FLOAT32:
         return _float_microkernel(convolution, dtype), f"not packed: {why}"
     microkernel = cached_microkernel(entry.kind, FLOAT32, *entry.tile(outputs))

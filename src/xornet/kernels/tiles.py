@@ -45,7 +45,11 @@ def tiling_for(dtype: np.dtype[Any], columns: int) -> Tiling:
         # No narrower panels fit seven vectors, which scikit-learn's default of 100 neurons takes.
         return tiling(dtype, 7, 3)
     vectors = panel_vectors(columns, lanes_of(dtype), widths)
-    return tiling(dtype, vectors, min(8, (TARGET.registers - vectors - 1) // vectors))
+    rows = (TARGET.registers - vectors - 1) // vectors
+    if TARGET.is_arm:
+        # Each row's factor takes a register of its own.
+        rows = (TARGET.registers - vectors) // (vectors + 1)
+    return tiling(dtype, vectors, min(rows, 8))
 
 
 @routine

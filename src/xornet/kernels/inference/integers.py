@@ -128,4 +128,24 @@ class ShortPairs(_Dots):
             for line in range(0, 2 * shape.columns * weights.dtype.itemsize, CACHE_LINE):
                 simd.prefetch(ahead + line)
         pairs = simd.load([weights], shape.vectors, 2 * shape.lanes).astype(np.int16)
-        return sums + simd.dot_short_pairs(self._words(shape, inputs, at).view(np.int16), pairs)
+        return self._added(sums, self._words(shape, inputs, at).view(np.int16), pairs)
+
+    def _added(self, sums: Tile, seen: Tile, pairs: Tile) -> Tile:
+        return sums + simd.dot_short_pairs(seen, pairs)
+
+
+class WideningPairs(ShortPairs):
+    """NEON's `smlal` adds each product to a sum of its own, so a pair's two meet only at the end."""
+
+    cost = 2.0
+
+    def start(self, shape: Shape) -> Any:
+        return simd.beside([shape.full(0)] * 2)
+
+    def _added(self, sums: Tile, seen: Tile, pairs: Tile) -> Tile:
+        return sums + simd.with_lanes(seen.astype(INT32) * pairs.astype(INT32), sums.lanes)
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        joined = simd.with_lanes(sums, sums.lanes * sums.vectors)
+        even, odd = (simd.permute(joined, range(first, joined.lanes, 2)) for first in (0, 1))
+        return simd.with_lanes(even + odd, shape.lanes)

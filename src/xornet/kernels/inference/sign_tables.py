@@ -55,7 +55,10 @@ class SignTables(Microkernel):
 
 
 class NeonSignTables(SignTables):
-    """`tbl` picks bytes from two registers, which hold the sums of 3 real inputs."""
+    """`tbl` picks bytes from two registers, which hold the sums of 3 real inputs.
+
+    The cores that are too old for `sdot` do that more slowly than they multiply.
+    """
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
         panels = super().pack(weights)

@@ -91,8 +91,12 @@ class ByteMajority(Majority):
         majorities = []
         for row, counted in zip(inputs, sums[2].each_row(), strict=True):
             first, p = simd.load_pair(row + at, shape.lanes)
-            m = simd.select_bits(p ^ s, s, first_weights ^ first)
-            majorities.append(counted + simd.popcount(m.view(UINT8)))
+            tiles, vectors = (first_weights, s, counted), []
+            for w, s_part, so_far in zip(*map(Tile.each_vector, tiles), strict=True):
+                first, p = simd.in_turn(first), simd.in_turn(p)
+                m = simd.select_bits(p ^ s_part, s_part, w ^ first)
+                vectors.append(simd.in_turn(so_far + simd.popcount(m.view(UINT8))))
+            majorities.append(simd.beside(vectors))
         parities = simd.stack([row[at + 2] for row in inputs])
         return sums[0], sums[1] + parities, simd.stack(majorities)
 

@@ -115,14 +115,19 @@ def _compiled(function: Callable[..., Any], forms: Sequence[Form], name: str) ->
     _prepare()
     # An exception from a signal handler would be lost in llvmlite's callbacks and destructors, and
     # anywhere else would leave Numba half imported or its registries half filled.
-    with signals_deferred(), _collector_paused():
-        from xornet.kernels.jit.compiler import compile_kernel
-
-        code: bytes = TARGET.machine().emit_object(compile_kernel(function, forms, name))
+    with signals_deferred():
+        code = machine_code(function, forms, name)
         with suppress(OSError):
             _folder().mkdir(parents=True, exist_ok=True)
             write_atomically(_folder() / name, hashlib.sha256(code).digest() + code)
     return code
+
+
+def machine_code(function: Callable[..., Any], forms: Sequence[Form], name: str) -> bytes:
+    with _collector_paused():
+        from xornet.kernels.jit.compiler import compile_kernel
+
+        return TARGET.machine().emit_object(compile_kernel(function, forms, name))
 
 
 @contextmanager

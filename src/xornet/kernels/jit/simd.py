@@ -306,11 +306,12 @@ def dot_short_pairs(first: Tile, second: Tile) -> Tile:
 def dot_bytes(sums: Tile, first: Tile, second: Tile) -> Tile:
     """Add to each int32 lane the four products of the bytes in that lane of the other two tiles.
 
-    With VNNI, those of `first` are unsigned. With Arm's `sdot`, both are signed.
+    With VNNI, those of `first` are unsigned. With Arm's `sdot`, both are signed, and `first` may
+    be one lane of a register.
     """
     if TARGET.is_x86:
         return _x86(f"avx512.vpdpbusd.{32 * sums.lanes}", sums, first, second)
-    return _neon("sdot.v4i32.v16i8", sums, first.view(np.int8), second.view(np.int8))
+    return _neon("sdot.v4i32.v16i8", sums, second.view(np.int8), first.view(np.int8))
 
 
 def add_pairs(tile: Tile) -> Tile:
@@ -338,15 +339,23 @@ def select_bits(mask: Tile, chosen: Tile, otherwise: Tile) -> Tile:
     return (chosen & mask) | (otherwise & (mask ^ -1))
 
 
-def held(tile: Tile) -> Tile:
+def held(tile: Tile, keeps_order: bool = False) -> Tile:
     """The same values, in registers, where LLVM cannot see how they came about or reorder them."""
     constraint = "=w,0" if TARGET.is_arm else "=v,0"
 
     def through_no_instruction(cell: ir.Value) -> ir.Value:
         signature = ir.FunctionType(cell.type, [cell.type])
-        return BUILDER.get().asm(signature, "", constraint, [cell], side_effect=False)
+        return BUILDER.get().asm(signature, "", constraint, [cell], side_effect=keeps_order)
 
     return cellwise(through_no_instruction, tile)
+
+
+def in_turn(tile: Tile) -> Tile:
+    """On Arm, LLVM would begin all of a step's work at once, and run out of registers.
+
+    It keeps these marks in their order, and with them whatever is computed from one to the next.
+    """
+    return held(tile, keeps_order=True) if TARGET.is_arm else tile
 
 
 def ternary(logic: Callable[[int, int, int], int], a: Tile, b: Tile, c: Tile) -> Tile:

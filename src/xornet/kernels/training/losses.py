@@ -8,14 +8,15 @@ from xornet.kernels.jit.memory import Shape
 from xornet.kernels.jit.reach import Reach, reads, requires, tiled, writes
 from xornet.kernels.jit.simd import absolute, first_lane, fma, maximum, minimum, row_sum, where
 from xornet.kernels.jit.staging import Count, Memory, traced
+from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
 from xornet.kernels.softmax import exponentiate
 
 DONT_CARE = -2
 """A target that cross-entropy passes over."""
-ROWS_AT_ONCE = 4
-"""The buffers have room for a multiple of this many rows."""
+ROWS_AT_ONCE = 1 if TARGET.is_arm else 4
+"""The buffers have room for a multiple of this many rows. On Arm, constants take registers too."""
 
 
 class Head(NamedTuple):
