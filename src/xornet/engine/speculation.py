@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xornet.engine.packing import Packed
+from xornet.graph.byte_inputs import for_byte_inputs
 from xornet.graph.graph import Graph, Node
 from xornet.graph.layers import Array, Threshold
 from xornet.graph.probabilities import unmoved
@@ -41,6 +42,9 @@ def describe(graph: Graph) -> dict[int, tuple[str, str]]:
     quick, watched = _speculated(graph)
     packed = _packed_plan(lower(quick), graph.dtype, {}).packed
     runs = {node: (quick.precision(node) or "", each.remark) for node, each in packed.items()}
+    if for_byte_inputs(graph) is not graph:
+        precision, remark = runs[min(runs)]
+        runs[min(runs)] = precision, f"{remark}; integers if given uint8"
     return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, as integers"))
 
 

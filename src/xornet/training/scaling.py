@@ -39,7 +39,7 @@ def by_range(values: Array) -> Scaling:
 def pixel_scaling(images: Array) -> Scaling:
     """One scale for all pixels. A whole offset and a power of two keep sums of whole pixels exact."""
     spread = 2.0 ** np.round(np.log2(images.std(dtype=np.float64) or 1))
-    grain = max(spread / 64, 2.0**-10)
+    grain = max(spread / 64, 1 if images.dtype == np.uint8 else 2.0**-10)
     offset = np.round(images.mean(dtype=np.float64) / grain) * grain
     return Scaling(np.array([offset]), np.array([1 / spread]))
 

@@ -4,7 +4,7 @@ The weights' bits pick from that table, so one look-up and one add replace sever
 """
 
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ class SignTables(Microkernel):
 
     operand_per_step = max(lanes_of(FLOAT32), 8)
     channels_per_step = operand_per_step.bit_length() - 1
-    operand_type = FLOAT32
+    operand_type: ClassVar[np.dtype[Any]] = FLOAT32
     cost = 1.3
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
