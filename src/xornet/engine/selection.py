@@ -65,6 +65,13 @@ def _repays_tables(convolution: Convolution) -> bool:
     )
 
 
+def _is_narrow_and_deep(convolution: Convolution) -> bool:
+    """As the last layer of a classifier is."""
+    channels = convolution.group_channels
+    is_deep = channels % 4 == 0 and channels * convolution.window.taps >= 256
+    return is_deep and convolution.origin is not None and convolution.outputs <= 16
+
+
 def _has_byte_weights(convolution: Convolution) -> bool:
     return convolution.weights_span.low >= -128 and convolution.weights_span.high <= 127
 
@@ -103,6 +110,8 @@ _TABLE = (
     _Entry(_FLOAT, _BINARY, _AVX512, sign_tables.SignTables, _tile({4: 6, 3: 6, 2: 6, 1: 6})),
     _Entry(_FLOAT, _BINARY, _AVX2, sign_tables.SignTables, _tile({3: 3, 2: 3, 1: 3})),
     _Entry(_FLOAT, _BINARY, ("dotprod",), sign_tables.NeonSignTables, _tile({4: 4, 2: 4})),
+    _Entry(_FLOAT, _ANY, _AVX512, microkernels.PartialSums, _tile({1: 6}), _is_narrow_and_deep),
+    _Entry(_FLOAT, _ANY, _AVX2, microkernels.PartialSums, _tile({2: 3, 1: 3}), _is_narrow_and_deep),
     _Entry(_FLOAT, _ANY, _NEON, microkernels.LaneProducts, _OF_NEON, _in_whole_steps(4)),
 )  # fmt: skip
 """The first entry that fits is taken. Without one, weights of any encoding are multiplied as floats."""
@@ -119,7 +128,9 @@ def select(convolution: Convolution, dtype: np.dtype[Any]) -> tuple[Microkernel,
         return microkernel, "not packed: depthwise, one input a tap"
     entry = next((entry for entry in _TABLE if _fits(entry, convolution)), None)
     if entry and entry.inputs is _SIGN:
-        microkernel = cached_microkernel(entry.kind, INT32, *entry.tile(outputs))
+        # The edges of a padded image often leave two rows over.
+        short_rows = 2 if any(convolution.window.pads) else 4
+        microkernel = cached_microkernel(entry.kind, INT32, *entry.tile(outputs), short_rows=short_rows)
         return microkernel, f"packed: XOR and bit count ({TARGET.name})"
     if entry and entry.inputs is _INTEGER:
         options = [_steps_in_16_bits(convolution)] if entry.kind is integers.BytePairs else []

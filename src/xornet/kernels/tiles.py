@@ -9,7 +9,6 @@ import numpy as np
 from xornet.kernels.jit.memory import Shape, lanes_of, round_up, tile_shape
 from xornet.kernels.jit.staging import Static, routine
 from xornet.kernels.jit.target import TARGET
-from xornet.kernels.jit.threads import share
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +28,9 @@ class Tiling(Static):
 
 
 @cache
-def tiling(dtype: np.dtype[Any], vectors: int, rows: int) -> Tiling:
-    return Tiling(*(tile_shape(dtype, height, vectors) for height in (rows, min(rows, 4), 1)))
+def tiling(dtype: np.dtype[Any], vectors: int, rows: int, short_rows: int = 4) -> Tiling:
+    heights = rows, min(rows, short_rows), 1
+    return Tiling(*(tile_shape(dtype, height, vectors) for height in heights))
 
 
 def panel_vectors(columns: int, lanes: int, widths: tuple[int, ...]) -> int:
@@ -53,10 +53,22 @@ def tiling_for(dtype: np.dtype[Any], columns: int) -> Tiling:
 
 
 @routine
-def split_product(
-    part: int, parts: int, panels: int, rows: int, block: int
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    """This part's panels and rows. Whole panels are best: each core then keeps its own weights."""
-    if parts == 1 or panels % parts == 0 or panels >= 3 * parts:
-        return share(part, parts, panels, 1), (0, rows)
-    return (0, panels), share(part, parts, rows, block)
+def panels_of(part: int, parts: int, panels: int) -> tuple[int, int]:
+    """The panels in which this part works. So far as they divide evenly, each core keeps its own weights."""
+    if parts == 1:
+        return 0, panels
+    return part * panels // parts, ((part + 1) * panels + parts - 1) // parts
+
+
+@routine
+def rows_of(part: int, parts: int, panels: int, panel: int, rows: int, block: int) -> tuple[int, int]:
+    """This part's rows in one of its panels, cut at multiples of `block` if others share the panel."""
+    begin, end = part * panels - panel * parts, (part + 1) * panels - panel * parts
+    start, stop = 0, rows
+    if begin > 0 or end < parts:
+        blocks = (rows + block - 1) // block
+        if begin > 0:
+            start = blocks * begin // parts * block
+        if end < parts:
+            stop = blocks * end // parts * block
+    return start, stop

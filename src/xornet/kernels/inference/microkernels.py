@@ -5,7 +5,7 @@ operand with a fixed number of elements a step.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -109,9 +109,7 @@ class Microkernel(Static):
         return sums
 
 
-class LaneProducts(Microkernel):
-    """NEON multiplies by any lane of a register, so one load brings a row's inputs for four products."""
-
+class _FourChannels(Microkernel):
     channels_per_step = operand_per_step = weights_per_step = 4
     cost = 4.0
 
@@ -119,6 +117,26 @@ class LaneProducts(Microkernel):
         rows = weights.reshape(-1, weights.shape[2])
         panels = to_panels(rows, self.tiles.tall.columns, weights.dtype)
         return panels.reshape(len(panels), -1, self.weights_per_step * panels.shape[2])
+
+
+class PartialSums(_FourChannels):
+    """For few outputs, where a single row would wait on its sums: several sets of them take turns."""
+
+    def start(self, shape: Shape) -> Any:
+        return (shape.full(0),) * (self.channels_per_step // shape.vectors)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        for channel in range(self.channels_per_step):
+            factors = weights + channel * shape.columns
+            sums = *sums[1:], super().step(shape, sums[0], inputs, at + channel, factors)
+        return sums
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        return reduce(Tile.__add__, sums)
+
+
+class LaneProducts(_FourChannels):
+    """NEON multiplies by any lane of a register, so one load brings a row's inputs for four products."""
 
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
         seen = simd.load([row + at for row in inputs], 1, shape.lanes)
@@ -130,9 +148,9 @@ class LaneProducts(Microkernel):
 
 @cache
 def cached_microkernel(
-    kind: Any, dtype: np.dtype[Any], vectors: int, rows: int, *options: int
+    kind: Any, dtype: np.dtype[Any], vectors: int, rows: int, *options: int, short_rows: int = 4
 ) -> Microkernel:
-    return kind(tiling(dtype, vectors, rows), *options)
+    return kind(tiling(dtype, vectors, rows, short_rows), *options)
 
 
 @kernel(

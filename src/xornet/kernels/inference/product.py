@@ -9,7 +9,7 @@ from xornet.kernels.jit.memory import Panels, Shape, value_range
 from xornet.kernels.jit.reach import Reach, peeks, reads, requires
 from xornet.kernels.jit.simd import minimum
 from xornet.kernels.jit.staging import Count, Memory, routine
-from xornet.kernels.tiles import split_product
+from xornet.kernels.tiles import panels_of, rows_of
 
 FIRST_ROW, ROWS_PER_SAMPLE, FIRST_RUN, LAST_RUN = range(4)
 INPUT_OFFSET, OUTPUT_ROW = range(2)
@@ -99,12 +99,12 @@ def product(
 ) -> None:
     """The first `weights` are for tall tiles, and the second the same numbers for the rows left over."""
     tiles, (for_tall, for_rest) = microkernel.tiles, weights
-    (first, last), _ = split_product(part, parts, panels, 0, 1)
+    first, last = panels_of(part, parts, panels)
     for panel in range(first, last):
         for region in range(indirection.region_count):
             entry = indirection.regions.row(region)
-            _, rows = split_product(
-                part, parts, panels, items * entry[ROWS_PER_SAMPLE], tiles.tall.rows
+            rows = rows_of(
+                part, parts, panels, panel, items * entry[ROWS_PER_SAMPLE], tiles.tall.rows
             )
             row, stop = entry[FIRST_ROW] + rows[0], entry[FIRST_ROW] + rows[1]
             # A tile with rows to spare is faster than several smaller ones, which wait on their sums.

@@ -13,7 +13,7 @@ from xornet.kernels.jit.staging import traced
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Pointer, Tile, cellwise, intrinsic
-from xornet.kernels.tiles import split_product
+from xornet.kernels.tiles import panels_of, rows_of
 
 PAIRS = np.dtype(np.uint32)
 _IS_NATIVE = TARGET.has("avx512bf16") and TARGET.vector_bytes == 64
@@ -82,9 +82,10 @@ def pair_rows(
     part: int, parts: int, shape: Shape, source: Panels, target: Panels, rows: int, panels: int
 ) -> None:
     """An odd last row is paired with zeros."""
-    (first, last), (start, stop) = split_product(part, parts, panels, rows, 2)
-    for row in range(start, stop, 2):
-        for panel in range(first, last):
-            strip = source.panel(shape, panel)
+    first, last = panels_of(part, parts, panels)
+    for panel in range(first, last):
+        strip = source.panel(shape, panel)
+        start, stop = rows_of(part, parts, panels, panel, rows, 2)
+        for row in range(start, stop, 2):
             second = strip.load(shape, row + 1) if row + 1 < rows else shape.full(0)
             target.panel(shape, panel).store(_interleaved(strip.load(shape, row), second), row >> 1)

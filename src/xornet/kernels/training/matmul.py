@@ -16,7 +16,7 @@ from xornet.kernels.jit.simd import fma, transpose
 from xornet.kernels.jit.staging import Memory, routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
-from xornet.kernels.tiles import Tiling, split_product
+from xornet.kernels.tiles import Tiling, panels_of, rows_of
 from xornet.kernels.training import bfloat16
 
 STRETCH = 256
@@ -105,13 +105,15 @@ def multiply(
     The factors may be pairs of bfloat16 along the depth.
     """
     depth = _words(right, depth)
-    (first, last), (start, stop) = split_product(part, parts, panels, rows, tiles.tall.rows)
+    first, last = panels_of(part, parts, panels)
     stretch = depth if carry is None else STRETCH
     for begin in range(0, depth, stretch):
         terms = begin, begin + stretch if begin + stretch < depth else depth, depth
-        for top in range(start, stop, _BAND):
-            bottom = top + _BAND if top + _BAND < stop else stop
+        for band in range(0, rows, _BAND):
+            height = _BAND if band + _BAND < rows else rows - band
             for panel in range(first, last):
+                start, stop = rows_of(part, parts, panels, panel, height, tiles.tall.rows)
+                top, bottom = band + start, band + stop
                 row = _sweep(tiles.tall, left, right, sink, carry, panel, top, bottom, terms)
                 if tiles.short.rows < tiles.tall.rows:
                     row = _sweep(tiles.short, left, right, sink, carry, panel, row, bottom, terms)
