@@ -61,7 +61,7 @@ class Majority(Microkernel):
         for row, counted in zip(inputs, sums[0].each_row(), strict=True):
             mismatches = first_weights ^ row[at]
             m = simd.ternary(lambda x, s, p: (x & ~(p ^ s)) | (s & ~p), mismatches, s, row[at + 1])
-            majorities.append(counted + simd.popcount(m))
+            majorities.append(simd.in_turn(counted + simd.popcount(m)))
         p = simd.stack([row[at + 1] for row in inputs])
         return simd.stack(majorities), sums[1] + simd.popcount(p)
 

@@ -351,11 +351,11 @@ def held(tile: Tile, keeps_order: bool = False) -> Tile:
 
 
 def in_turn(tile: Tile) -> Tile:
-    """On Arm, LLVM would begin all of a step's work at once, and run out of registers.
+    """LLVM tends to begin all of a step's work at once, and then to run out of registers.
 
-    It keeps these marks in their order, and with them whatever is computed from one to the next.
+    It keeps these marks in their order, and begins no later load before one of them.
     """
-    return held(tile, keeps_order=True) if TARGET.is_arm else tile
+    return held(tile, keeps_order=True) if TARGET.has("neon") or TARGET.has("avx2") else tile
 
 
 def ternary(logic: Callable[[int, int, int], int], a: Tile, b: Tile, c: Tile) -> Tile:
