@@ -96,7 +96,7 @@ _TABLE = (
     _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTables, _byte_tile),
     _Entry(_SIGN, _BINARY, _NEON, xnor.ByteMajority, _tile({4: 4})),
     _Entry(_SIGN, _BINARY, (), xnor.ByteMajority, _tile({2: 2})),
-    _Entry(_INTEGER, _BINARY, _AVX512, sign_tables.ShortSignTables, _tile({8: 4, 4: 8}), _repays_tables),
+    _Entry(_INTEGER, _BINARY, _AVX512, sign_tables.ShortSignTables, _tile({8: 6, 4: 8}), _repays_tables),
     _Entry(_INTEGER, _WHOLE, (*_AVX512, "avx512vnni"), integers.ByteDots, _OF_32, _has_byte_weights),
     _Entry(_INTEGER, _WHOLE, _AVX512, integers.BytePairs, _OF_32, _has_small_products),
     _Entry(_INTEGER, _WHOLE, _AVX512, integers.ShortPairs, _OF_32),
@@ -130,7 +130,9 @@ def select(convolution: Convolution, dtype: np.dtype[Any]) -> tuple[Microkernel,
     if entry and entry.inputs is _SIGN:
         # The edges of a padded image often leave two rows over.
         short_rows = 2 if any(convolution.window.pads) else 4
-        microkernel = cached_microkernel(entry.kind, INT32, *entry.tile(outputs), short_rows=short_rows)
+        microkernel = cached_microkernel(
+            entry.kind, INT32, *entry.tile(outputs), short_rows=short_rows
+        )
         return microkernel, f"packed: XOR and bit count ({TARGET.name})"
     if entry and entry.inputs is _INTEGER:
         options = [_steps_in_16_bits(convolution)] if entry.kind is integers.BytePairs else []

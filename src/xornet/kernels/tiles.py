@@ -61,7 +61,9 @@ def panels_of(part: int, parts: int, panels: int) -> tuple[int, int]:
 
 
 @routine
-def rows_of(part: int, parts: int, panels: int, panel: int, rows: int, block: int) -> tuple[int, int]:
+def rows_of(
+    part: int, parts: int, panels: int, panel: int, rows: int, block: int
+) -> tuple[int, int]:
     """This part's rows in one of its panels, cut at multiples of `block` if others share the panel."""
     begin, end = part * panels - panel * parts, (part + 1) * panels - panel * parts
     start, stop = 0, rows

@@ -46,9 +46,11 @@ class SignTables(Microkernel):
         simd.store([target], table)
 
     def _added(self, sums: Tile, inputs: Inputs, at: Any, indices: Tile) -> Tile:
-        tables = [simd.load([row + at], 1, self.operand_per_step) for row in inputs]
-        rows = zip(sums.each_row(), tables, strict=True)
-        return simd.stack([row + simd.look_up(table, indices) for row, table in rows])
+        rows = []
+        for row, so_far in zip(inputs, sums.each_row(), strict=True):
+            table = simd.load([row + at], 1, self.operand_per_step)
+            rows.append(simd.in_turn(so_far + simd.look_up(table, indices)))
+        return simd.stack(rows)
 
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
         return self._added(sums, inputs, at, shape.load(weights).astype(INT32))
