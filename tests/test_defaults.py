@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import XOR_X, XOR_Y, assert_same_weights, blobs
 
-from xornet import DivergedError, LearningWarning, NeuralNetwork
+from xornet import DivergedError, LearningWarning, NeuralNetwork, train
 from xornet.data.builtin import builtin
 from xornet.data.logic.truth_tables import all_rows
 
@@ -154,3 +154,13 @@ def test_the_spiral_needs_no_settings():
     spiral = builtin("spiral")
     net = NeuralNetwork([2, 16, 16, 1], seed=0).fit(spiral.x, spiral.y)
     assert (net.model.predict(spiral.test.x) == spiral.test.y).mean() > 0.97
+
+
+def test_a_class_that_hangs_on_the_last_digits_of_two_columns_is_learned(tmp_path):
+    random = np.random.default_rng(0)
+    x, difference = np.zeros((4000, 32)), random.normal(size=4000)
+    x[:, 0] = random.normal(size=4000)
+    x[:, 1], y = x[:, 0] + 0.005 * difference, (difference > 0).astype(int)
+    np.savez(tmp_path / "close.npz", x_train=x[:3000], y_train=y[:3000])
+    model = train(tmp_path / "close.npz", verbose=False, seed=3)
+    assert (model.predict(x[3000:]) == y[3000:]).mean() > 0.985

@@ -232,7 +232,7 @@ class NeuralNetwork:
         settings = Settings(
             epochs, batch_size, optimizer, learning_rate, loss, momentum, weight_decay, dropout,
             input_dropout, schedule, shuffle, patience, threads=self.threads if threads is None else threads,
-            in_bfloat16=self._in_bfloat16,
+            bfloat16_from=0 if self._in_bfloat16 else None,
         )  # fmt: skip
         with self._changing():
             before, random_before = self._snapshot(), self._random.bit_generator.state
@@ -477,6 +477,8 @@ class NeuralNetwork:
         options = (
             f"activation={self.activation!r}, output={self.output!r}, precision={self.precision!r}"
         )
+        if self._in_bfloat16:
+            options += ", dtype='bfloat16'"
         return f"NeuralNetwork({self.layers}, {options})"
 
 

@@ -7,7 +7,7 @@ from integer_graphs import packed
 from xornet import Model
 from xornet.graph.byte_inputs import for_byte_inputs
 from xornet.graph.graph import Graph, Scaling
-from xornet.graph.layers import Dense, Signs
+from xornet.graph.layers import Activation, Bits, Dense, Signs
 from xornet.graph.spatial import Conv, Window
 from xornet.graph.structure import Reshape, Transpose
 
@@ -35,6 +35,19 @@ def test_the_brightest_image_overflows_no_sum():
     weights = np.ones((5000, 256)) * np.resize([1, -1], 256)
     graph = Graph.chain(5000, [Dense(Signs.of(weights))])
     assert_same_as_floats(graph, np.full((5, 5000), 255, np.uint8))
+
+
+def test_sums_that_float32_would_round_are_left_to_it():
+    model = Model(Graph.chain(3072, [Dense(Bits.of(np.full((3072, 8), 127)))]))
+    x = pixels(np.random.default_rng(0), 4, 3072)
+    np.testing.assert_array_equal(model.run(x), model.run(x.astype(np.float32)))
+
+
+def test_a_layer_after_a_sign_with_zeros_is_not_given_up_for_bytes():
+    dense = Dense(Signs.of(np.random.default_rng(0).normal(size=(64, 64))))
+    summary = Model(Graph.chain(64, [dense, Activation("signum"), dense])).summary()
+    assert "xnor" in summary and "uint8" not in summary
+    assert "uint8" in Model(Graph.chain(64, [dense, Activation("sign"), dense])).summary()
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])

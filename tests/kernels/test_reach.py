@@ -40,7 +40,7 @@ def train_in_whole_batches(random):
     for precision, output, inputs, y, options in (
         ("xnor", "softmax", x, classes, {"batch_size": 13, "dropout": 0.1}),
         ("w3a3", "softmax", x, classes, {"batch_size": 13}),
-        ("float", "softmax", x, classes, {"batch_size": 13, "in_bfloat16": True}),
+        ("float", "softmax", x, classes, {"batch_size": 13, "bfloat16_from": 0}),
         ("float", "identity", x, values, penalised),
         ("float", "softmax", scipy.sparse.csr_matrix(x), classes, {"batch_size": 13}),
     ):

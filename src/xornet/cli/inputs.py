@@ -44,7 +44,7 @@ def open_arrays(
         raise click.UsageError("--pixels is for images.")
     if not pixels and dataset.image_shape and (x.dtype == np.uint8 or dataset.has_byte_range):
         pixels = _usual_range(model, x)
-    if pixels:
+    if pixels and pixels != (0, 255):
         x = x * np.float32(pixels[1] - pixels[0]) / 255 + np.float32(pixels[0])
     if is_planar and x.ndim == 4 and not own_shape:
         x = np.moveaxis(channels_last(x), -1, 1)

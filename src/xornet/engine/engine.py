@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from xornet.data.arrays import READABLE_TYPES
-from xornet.engine.speculation import PackedPlan, packed_plans
+from xornet.engine.speculation import PackedPlan, graph_for_bytes, packed_plans
 from xornet.engine.workspace import Workspace
 from xornet.errors import DataError
-from xornet.graph.byte_inputs import for_byte_inputs
 from xornet.graph.graph import Graph
 from xornet.graph.layers import Array
 from xornet.kernels.inference.batches import MISFIT, Piece, Runner
@@ -55,6 +54,7 @@ class Engine:
             runner = idle.pop()
         except IndexError:
             runner = self._new_runner(x.dtype, 1)
+        # A job that one thread does in one slice takes the shortest way.
         if rows * runner.row_cost < (_SLICE_COST if threads == 1 else self._team_cost):
             fault = runner.function(runner.frame, x, outputs)
             idle.append(runner)
@@ -88,7 +88,7 @@ class Engine:
 
     @cached_property
     def _for_bytes(self) -> Graph:
-        return for_byte_inputs(self._graph)
+        return graph_for_bytes(self._graph)
 
     def _packed(self, graph: Graph) -> list[PackedPlan]:
         if graph not in self._packed_plans:

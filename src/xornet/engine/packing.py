@@ -16,7 +16,7 @@ from xornet.plan.operations import Convolution, Encoding
 _WIDENING_GAIN = 0.85
 """Widening costs a pass of its own, so it must cut the steps to this share."""
 _LINE_GAIN = 0.7
-"""So may closing the gaps between pixels, which reading whole lines needs."""
+"""Reading whole lines may need a pass that closes the gaps between pixels, so it must gain this."""
 _MANY_PIXELS = 32
 
 

@@ -146,7 +146,9 @@ def select(convolution: Convolution, dtype: np.dtype[Any]) -> tuple[Microkernel,
         return microkernel, f"integers: {bits}-bit dot products ({TARGET.name})"
     if convolution.weights is _SIGN and convolution.group_channels == 1:
         # A look-up sums several channels at once, so it gains nothing on one.
-        entry, why = None, "one input" if convolution.origin else why
+        entry = None
+        if convolution.origin:
+            why = "one input"
     elif convolution.weights is _SIGN and not entry:
         why += ", and look-ups need AVX2 or a newer Arm"
     if not entry or dtype != FLOAT32:

@@ -37,12 +37,23 @@ def packed_plans(graph: Graph) -> list[PackedPlan]:
     return [_packed_plan(lower(quick, watched), graph.dtype, exact.packed), exact]
 
 
+def graph_for_bytes(graph: Graph) -> Graph:
+    """The one to run on uint8 inputs. Zeros of whole sums are not rare, which can cost an XNOR layer."""
+
+    def xnor_layers(whole: Graph) -> int:
+        quick = _speculated(whole)[0]
+        return [quick.precision(value) for value in range(len(quick.sizes))].count("xnor")
+
+    result = for_byte_inputs(graph)
+    return result if result is graph or xnor_layers(result) >= xnor_layers(graph) else graph
+
+
 def describe(graph: Graph) -> dict[int, tuple[str, str]]:
     """For a summary: the precision that each layer with weights runs in, and remarks."""
     quick, watched = _speculated(graph)
     packed = _packed_plan(lower(quick), graph.dtype, {}).packed
     runs = {node: (quick.precision(node) or "", each.remark) for node, each in packed.items()}
-    if for_byte_inputs(graph) is not graph:
+    if graph_for_bytes(graph) is not graph:
         precision, remark = runs[min(runs)]
         runs[min(runs)] = precision, f"{remark}; integers if given uint8"
     return runs | dict.fromkeys(watched, ("", "rows where its Sign gives 0 run again, as integers"))

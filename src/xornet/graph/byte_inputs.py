@@ -10,7 +10,7 @@ from xornet.graph.graph import Graph
 from xornet.graph.layers import Affine, Bits, Layer, Weighted, is_uniform
 from xornet.graph.quantisers import Quantise
 from xornet.graph.rewriting import rewritten
-from xornet.graph.spans import MOVES
+from xornet.graph.spans import MOST_EXACT, MOVES
 from xornet.graph.structure import Reshape
 
 _MOST_EXPONENT = 30
@@ -41,7 +41,7 @@ def for_byte_inputs(graph: Graph) -> Graph:
     while replacements := scales.scales_after_moves(result):
         result = rewritten(result, replacements)
     result = rewritten(result, scales.scales_after_products(result))
-    return result if _integer_products(result) > _integer_products(graph) else graph
+    return result if _exact_products(result) > _exact_products(graph) else graph
 
 
 def _reaches_packed_weights(graph: Graph) -> bool:
@@ -53,5 +53,7 @@ def _reaches_packed_weights(graph: Graph) -> bool:
     return False
 
 
-def _integer_products(graph: Graph) -> int:
-    return sum(map(graph.has_integer_sums, range(1, len(graph.sizes))))
+def _exact_products(graph: Graph) -> int:
+    """Those of integers whose sums float32 holds too, so that it would not have rounded them."""
+    spans = (graph.spans[at] for at in range(1, len(graph.sizes)) if graph.has_integer_sums(at))
+    return sum(bool(span and span.largest <= MOST_EXACT) for span in spans)

@@ -23,7 +23,7 @@ from xornet.precision import SIGNS, TERNARY, Span
 MOVES = MaxPool | Rearrangement | Slice | Take
 """The layers of one input whose outputs are some of its values."""
 _MOST_SUM = 2**31 - 1
-_MOST_EXACT = 2**24
+MOST_EXACT = 2**24
 _MOST_SHIFT = 256
 
 
@@ -68,7 +68,7 @@ def span_of_sums(layer: Weighted, inputs: Span, outputs: int) -> Span | None:
     has_odd_terms = layer.is_binary and inputs == SIGNS and abs(pad_value) == 1
     if reach > _MOST_SUM:
         return None
-    return Span(-reach, reach, 2 if has_odd_terms and reach <= _MOST_EXACT else 1)
+    return Span(-reach, reach, 2 if has_odd_terms and reach <= MOST_EXACT else 1)
 
 
 def _gives_zero(layer: Threshold, inputs: Span | None) -> bool:

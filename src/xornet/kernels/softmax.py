@@ -6,10 +6,22 @@ from xornet.kernels.functions import exp, log
 from xornet.kernels.jit.calls import kernel
 from xornet.kernels.jit.memory import Matrix, Shape
 from xornet.kernels.jit.reach import peeks, requires, tiled, writes
-from xornet.kernels.jit.simd import maximum, row_max, row_sum, where
-from xornet.kernels.jit.staging import routine
+from xornet.kernels.jit.simd import maximum, permute, row_max, row_sum, side_by_side, where
+from xornet.kernels.jit.staging import routine, traced
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
+
+
+@traced
+def _exp(x: Tile) -> Tile:
+    return side_by_side(exp, x)
+
+
+@traced
+def log_of_totals(totals: Tile) -> Tile:
+    """Each row has one value in all of its lanes, so a few lanes of each will do."""
+    few = permute(totals, range(max(totals.lanes // totals.rows, 2)))
+    return permute(side_by_side(log, few), [0] * totals.lanes)
 
 
 @routine
@@ -23,7 +35,7 @@ def exponentiate(
     for column in range(0, last, shape.columns):
         peak = maximum(z.load(shape, row, column), peak)
     peak = row_max(peak)
-    total = exp(tail - peak)
+    total = _exp(tail - peak)
     outputs.store(total, row, last)
     for column in range(0, last, shape.columns):
         powers = exp(z.load(shape, row, column) - peak)

@@ -88,8 +88,12 @@ class Passes:
 
     def _buffer(self, columns: int, margin: int = 0) -> Array:
         lanes = self._vector.lanes
+        if self._settings.bfloat16_from is not None:
+            margin += (
+                2  # Pairs are made from two whole vectors at a time, and may include the ones.
+            )
         # An odd number of vectors a row spreads a column over all the cache's sets.
-        vectors = -(-columns // lanes) + margin + 2 * self._settings.in_bfloat16 | 1
+        vectors = (-(-columns // lanes) + margin) | 1
         return allocate(
             (round_up(self._batch_size, losses.ROWS_AT_ONCE), vectors * lanes), self._dtype
         )
@@ -167,7 +171,14 @@ class Passes:
                 tasks.append(Task(call, self._cost(plan.outputs, 100)))
             else:
                 depth = plan.inputs + 1 - first
-                tasks += self._product(layer, *factors, sink, self._rows, depth, for_training)
+                tasks += self._product(
+                    layer,
+                    *factors,
+                    sink,
+                    self._rows,
+                    depth,
+                    for_training and self._in_bfloat16(index),
+                )
             if plan.is_normalised:
                 outputs = self._activations[index + 1][:, 1:]
                 call = normalisation.normalise(
@@ -298,7 +309,9 @@ class Passes:
                 )
                 tasks.append(Task(call, 2 * weights.size))
                 continue
-            tasks += self._product(layer, inputs, layer.deltas, descend, count, self._rows)
+            tasks += self._product(
+                layer, inputs, layer.deltas, descend, count, self._rows, self._in_bfloat16(index)
+            )
         return tasks
 
     def _pass_down(self, index: int) -> list[Task]:
@@ -316,10 +329,16 @@ class Passes:
                 below.plan.activation, self._activations[index][:, 1:], below.deltas
             )
         tasks = [Task(flip, flipped.size // 2)]
-        tasks += self._product(below, layer.deltas, flipped, sink, self._rows, outputs)
+        tasks += self._product(
+            below, layer.deltas, flipped, sink, self._rows, outputs, self._in_bfloat16(index)
+        )
         if self._rates[index]:
             tasks.append(self._drop(index, below.deltas, below.deltas))
         return tasks
+
+    def _in_bfloat16(self, index: int) -> bool:
+        first = self._settings.bfloat16_from
+        return first is not None and index >= first
 
     def _product(
         self,
@@ -329,12 +348,12 @@ class Passes:
         sink: Activate | Differentiate | Descend,
         rows: int,
         depth: int,
-        for_training: bool = True,
+        in_bfloat16: bool,
     ) -> list[Task]:
-        """One whose columns are those of `layer`."""
+        """`left` times `right`, for a result that has a column for each of `layer`'s outputs."""
         tasks, carry, terms = list[Task](), None, depth
-        if for_training and self._settings.in_bfloat16:
-            left, right = self._in_pairs(tasks, layer, left, right, rows, depth)
+        if in_bfloat16:
+            left, right, tasks = self._in_pairs(layer, left, right, rows, depth)
             terms //= 2
         if isinstance(sink, Descend) and depth > 2 * STRETCH:
             carry = allocate(sink.weights.shape, self._dtype)
@@ -345,18 +364,17 @@ class Passes:
 
     def _in_pairs(
         self,
-        tasks: list[Task],
         layer: _Layer,
         left: Array | Transposed,
         right: Array,
         rows: int,
         depth: int,
-    ) -> tuple[Array | Transposed, Array]:
+    ) -> tuple[Array | Transposed, Array, list[Task]]:
         """A product's factors in bfloat16, and the tasks that make them."""
         vector, single, words = self._vector, layer.tiles.single, (depth + 1) // 2
         paired = allocate((layer.panels, words, single.columns), bfloat16.PAIRS)
         call = bfloat16.pair_rows(single, right, paired, depth, layer.panels)
-        tasks.append(Task(call, 4 * paired.size // vector.lanes))
+        tasks = [Task(call, 4 * paired.size // vector.lanes)]
         if isinstance(left, Transposed):
             vectors = -(-rows // vector.lanes)
             target = allocate((words, (vectors | 1) * vector.lanes), bfloat16.PAIRS)
@@ -366,7 +384,7 @@ class Passes:
             target = allocate((rows, (vectors | 1) * vector.lanes), bfloat16.PAIRS)
             call = bfloat16.pair_columns(vector, left, target, rows, depth)
         tasks.append(Task(call, 4 * target.size // vector.lanes))
-        return Transposed(target) if isinstance(left, Transposed) else target, paired
+        return Transposed(target) if isinstance(left, Transposed) else target, paired, tasks
 
     def _drop(self, index: int, source: Array, target: Array) -> Task:
         columns = self._layers[index].plan.inputs

@@ -38,10 +38,19 @@ def recipe(architecture: Architecture, rows: int, image_shape: Size, task: str) 
         dropout=0.1 if drops_out else 0.0,
         input_dropout=0.1 if image_shape else 0.0,
         weight_decay=1e-5 if is_float else 0.0,
-        # Three digits are plenty for choosing a class, but would limit a close regression.
-        in_bfloat16=bfloat16.IS_FASTER and is_wide and task == "classification",
+        bfloat16_from=_bfloat16_from(image_shape) if is_wide and task == "classification" else None,
         pixel_strides=_pixel_strides(image_shape) if task == "classification" else None,
     )
+
+
+def _bfloat16_from(image_shape: Size) -> int | None:
+    """Three digits are plenty for pixels and hidden layers, when only a class is asked for.
+
+    Other inputs keep all of theirs: the class may hang on a small difference between two columns.
+    """
+    if not bfloat16.IS_FASTER:
+        return None
+    return 0 if image_shape else 1
 
 
 def _pixel_strides(shape: Size) -> tuple[int, int] | None:

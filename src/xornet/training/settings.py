@@ -68,8 +68,8 @@ class Settings:
     beta2: float = 0.999
     label_smoothing: float = 0.0
     scikit_learn: ScikitLearn | None = None
-    in_bfloat16: bool = False
-    """Whether the products of a training step round their factors to bfloat16."""
+    bfloat16_from: int | None = None
+    """The first layer, if any, from which on a training step's products round their factors to bfloat16."""
 
     def __post_init__(self) -> None:
         check_choice("optimizer", self.optimizer, OPTIMIZERS)

@@ -23,7 +23,7 @@ from xornet.training.settings import Settings, seeded
 from xornet.training.state import State
 from xornet.workflow.job import Job, Options
 
-_MOST_PRINTED_ROWS = 64
+_MOST_PRINTED_ROWS = _FEW_ROWS = 64
 _WIDTHS = (16, 32, 64, 128, 256, 640, 1024)
 _MANY_ROWS = 128
 
@@ -156,8 +156,8 @@ class LogicJob(Job):
 
     def _outputs(self, model: Model, rows: Array) -> Array:
         """The layers' own NumPy passes are done with a few rows long before the engine is compiled."""
-        x = self._examples.x[rows]
-        return model.graph.forward(x) if len(x) <= _MOST_PRINTED_ROWS else model.run(x)
+        x = self._examples.x
+        return model.graph.forward(x[rows]) if len(x) <= _FEW_ROWS else model.run(x[rows])
 
     def _wrong(self, model: Model) -> Array:
         rows = self._examples.rows

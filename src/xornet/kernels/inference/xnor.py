@@ -211,7 +211,7 @@ class NibbleTables(Microkernel):
 
 
 class NibbleTablesOf32(NibbleTables):
-    """For channels that fill its steps, as does the next."""
+    """Longer steps have less overhead, where the channels fill them."""
 
     channels_per_step = 32
     weights_per_step = 8

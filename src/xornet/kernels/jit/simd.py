@@ -177,6 +177,15 @@ def with_lanes(tile: Tile, lanes: int) -> Tile:
     return Tile(tile.dtype, cells)
 
 
+def side_by_side(function: Callable[[Tile], Tile], tile: Tile) -> Tile:
+    """A function of each element. Rows that are shorter than a vector share one for it."""
+    is_short = tile.vectors == 1 and 1 < tile.lanes < TARGET.vector_bytes // tile.dtype.itemsize
+    if not is_short:
+        return function(tile)
+    joined = with_lanes(beside(tile.each_row()), tile.rows * tile.lanes)
+    return stack(with_lanes(function(joined), tile.lanes).each_vector())
+
+
 def low_bytes(words: Tile) -> Tile:
     """Each int32 lane's lowest byte."""
     return with_lanes(words, words.lanes * words.vectors).astype(np.uint8)

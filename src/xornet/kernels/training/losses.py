@@ -11,7 +11,7 @@ from xornet.kernels.jit.staging import Count, Memory, traced
 from xornet.kernels.jit.target import TARGET
 from xornet.kernels.jit.threads import share
 from xornet.kernels.jit.values import Tile
-from xornet.kernels.softmax import exponentiate
+from xornet.kernels.softmax import exponentiate, log_of_totals
 
 DONT_CARE = -2
 """A target that cross-entropy passes over."""
@@ -98,7 +98,7 @@ def softmax_loss(part: int, parts: int, shape: Shape, cross_entropy: bool, head:
         scale = head.delta_scale(shape, row)
         total = shape.full(0)
         overlap = shape.full(0)
-        inverse, log_powers = 1.0 / powers, log(powers)
+        inverse, log_powers = 1.0 / powers, log_of_totals(powers)
         for column in range(0, head.columns, shape.columns):
             a = head.outputs.load(shape, row, column) * inverse
             y = head.targets.load(shape, row, column)
