@@ -28,7 +28,7 @@ from xornet.training.state import State
 from xornet.training.thresholds import find_thresholds
 from xornet.training.trainer import Trainer
 
-LOOPS = {"_run_batches", "_run_pieces", "_run_arrays", "_serve"}
+LOOPS = {"_run_batches", "_run_pieces", "_run_arrays", "_lead", "_serve"}
 VECTOR = memory.tile_shape(np.dtype(np.float32))
 SIGN, SAME = Activation("sign"), Window((3, 3), pads=(1, 1, 1, 1))
 

@@ -10,6 +10,8 @@ from xornet.kernels.jit.memory import Shape, lanes_of, round_up, tile_shape
 from xornet.kernels.jit.staging import Static, routine
 from xornet.kernels.jit.target import TARGET
 
+_FEW_TERMS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Tiling(Static):
@@ -19,8 +21,9 @@ class Tiling(Static):
     short: Shape
     single: Shape
 
-    def for_rows(self, most: int) -> "Tiling":
-        """Without the tiles that so few rows never fill, each of which takes time to compile."""
+    def for_product(self, most_rows: int, depth: int) -> "Tiling":
+        """Without the tiles that gain nothing on so small a product, as each takes time to compile."""
+        most = 1 if most_rows * depth <= _FEW_TERMS else most_rows
         if most >= self.tall.rows:
             return self
         rows = self.short.rows if most >= self.short.rows else 1

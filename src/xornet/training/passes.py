@@ -357,7 +357,7 @@ class Passes:
             terms //= 2
         if isinstance(sink, Descend) and depth > 2 * STRETCH:
             carry = allocate(sink.weights.shape, self._dtype)
-        tiles = layer.tiles.for_rows(rows)
+        tiles = layer.tiles.for_product(rows, depth)
         call = multiply(tiles, left, right, sink, rows, depth, layer.panels, carry)
         steps = terms + (20 if isinstance(sink, Descend) else 4)
         return [*tasks, Task(call, rows * layer.plan.outputs * steps // self._vector.lanes + 1)]

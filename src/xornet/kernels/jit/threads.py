@@ -34,7 +34,7 @@ from xornet.kernels.jit.machine import (
 )
 from xornet.kernels.jit.memory import address_of, allocate
 from xornet.kernels.jit.reach import writes
-from xornet.kernels.jit.staging import routine
+from xornet.kernels.jit.staging import routine, traced
 from xornet.kernels.jit.values import Pointer
 
 MOST_THREADS = 256
@@ -43,7 +43,7 @@ PART_COST = 6_000
 
 # A team's board has one slot a thread, far enough apart not to share cache lines.
 _SLOT = 16
-_SIZE, _IN_USE, _YIELD = range(3)  # The leader's slot.
+_SIZE, _IN_USE, _YIELD, _LEAD = range(4)  # The leader's slot.
 _STATE, _FRAME, _PARTS, _MODE = range(4)  # A helper's slot.
 _IDLE, _POSTED, _TAKEN = range(3)
 _SPINS_PER_YIELD = 256
@@ -95,11 +95,18 @@ def run_program(table: Pointer, board: int) -> None:
             invoke(frame, 0, 1)
 
 
-@routine
+@traced
 def run_in_parts(frame: Pointer, parts: int, board: Pointer) -> None:
+    """This goes through the team's own call, so that work without a team compiles none of it."""
+    invoke(words_at(board[_LEAD]), address(frame), parts)
+
+
+@kernel(reach=lambda board: [writes(board, MOST_THREADS * _SLOT)])
+def _lead(call: int, parts: int, board: Pointer) -> None:
+    frame = words_at(call)
     for part in range(1, parts):
         slot = board + part * _SLOT
-        slot[_FRAME] = address(frame)
+        slot[_FRAME] = call
         slot[_PARTS] = parts
         slot[_MODE] = float_mode()
         atomic_store(slot + _STATE, _POSTED)
@@ -143,7 +150,8 @@ class _Team:
         else:
             give_way = ctypes.CDLL(None).sched_yield
         self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
-        self._serve = _serve(self.board)
+        self._serve, self._lead = _serve(self.board), _lead(self.board)
+        self.board[_LEAD] = self._lead.address
         self._alarms: dict[int, threading.Lock] = {}
 
     def wake(self, threads: int) -> None:

@@ -117,7 +117,8 @@ def multiply(
                 row = _sweep(tiles.tall, left, right, sink, carry, panel, top, bottom, terms)
                 if tiles.short.rows < tiles.tall.rows:
                     row = _sweep(tiles.short, left, right, sink, carry, panel, row, bottom, terms)
-                _sweep(tiles.single, left, right, sink, carry, panel, row, bottom, terms)
+                if tiles.single.rows < tiles.tall.rows:
+                    _sweep(tiles.single, left, right, sink, carry, panel, row, bottom, terms)
 
 
 @traced
