@@ -56,3 +56,14 @@ def test_a_value_that_is_not_finite_is_named_and_does_no_lasting_harm(value, col
     with pytest.raises(DataError, match="row 151"):
         model.run(x)
     assert (model.run(x[:150]) == 1).all()
+
+
+def test_a_narrow_last_layer_gives_a_row_the_same_sums_in_any_batch(walled):
+    random = np.random.default_rng(0)
+    for outputs in range(1, 18):
+        inputs = 60 + 4 * outputs
+        weights = random.normal(size=(inputs, outputs)).astype(np.float32)
+        model = Model(Graph.chain(inputs, [Dense(weights)]))
+        x = walled(random.normal(size=(5 + outputs, inputs)).astype(np.float32))
+        np.testing.assert_allclose(model.run(x), x @ weights, atol=1e-4)
+        np.testing.assert_array_equal(model.run(x), [model.run(row[None])[0] for row in x])

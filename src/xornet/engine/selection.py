@@ -51,6 +51,12 @@ def _byte_tile(outputs: int) -> tuple[int, int]:
     return 4 * panel_vectors(outputs, lanes_of(np.uint8), (2, 1)), 4
 
 
+def _narrow_tile(outputs: int) -> tuple[int, int]:
+    sum_vectors = -(-outputs // 4)
+    rows = (TARGET.registers - sum_vectors - 1) // sum_vectors
+    return -(-outputs // lanes_of(FLOAT32)), min(rows, 6)
+
+
 def _in_whole_steps(channels: int) -> Callable[[Convolution], bool]:
     return lambda convolution: convolution.group_channels % channels == 0
 
@@ -68,7 +74,7 @@ def _repays_tables(convolution: Convolution) -> bool:
 def _is_narrow_and_deep(convolution: Convolution) -> bool:
     """As the last layer of a classifier is."""
     channels = convolution.group_channels
-    is_deep = channels % 4 == 0 and channels * convolution.window.taps >= 256
+    is_deep = channels % 4 == 0 and channels * convolution.window.taps >= 64
     return is_deep and convolution.origin is not None and convolution.outputs <= 16
 
 
@@ -110,8 +116,7 @@ _TABLE = (
     _Entry(_FLOAT, _BINARY, _AVX512, sign_tables.SignTables, _tile({4: 6, 3: 6, 2: 6, 1: 6})),
     _Entry(_FLOAT, _BINARY, _AVX2, sign_tables.SignTables, _tile({3: 3, 2: 3, 1: 3})),
     _Entry(_FLOAT, _BINARY, ("dotprod",), sign_tables.NeonSignTables, _tile({4: 4, 2: 4})),
-    _Entry(_FLOAT, _ANY, _AVX512, microkernels.PartialSums, _tile({1: 6}), _is_narrow_and_deep),
-    _Entry(_FLOAT, _ANY, _AVX2, microkernels.PartialSums, _tile({2: 3, 1: 3}), _is_narrow_and_deep),
+    _Entry(_FLOAT, _ANY, _AVX2, microkernels.PartialSums, _narrow_tile, _is_narrow_and_deep),
     _Entry(_FLOAT, _ANY, _NEON, microkernels.LaneProducts, _OF_NEON, _in_whole_steps(4)),
 )  # fmt: skip
 """The first entry that fits is taken. Without one, weights of any encoding are multiplied as floats."""
@@ -153,7 +158,8 @@ def select(convolution: Convolution, dtype: np.dtype[Any]) -> tuple[Microkernel,
         why += ", and look-ups need AVX2 or a newer Arm"
     if not entry or dtype != FLOAT32:
         return _float_microkernel(convolution, dtype), f"not packed: {why}"
-    microkernel = cached_microkernel(entry.kind, FLOAT32, *entry.tile(outputs))
+    options = [-(-outputs // 4)] if entry.kind is microkernels.PartialSums else []
+    microkernel = cached_microkernel(entry.kind, FLOAT32, *entry.tile(outputs), *options)
     how = "packed weights, summed by look-up" if convolution.weights is _SIGN else "not packed"
     return microkernel, f"{how}: {why}"
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xornet.kernels.inference.microkernels import INT32, UINT8, Inputs, Microkernel
 from xornet.kernels.jit import simd
-from xornet.kernels.jit.memory import CACHE_LINE, Shape, to_panels
+from xornet.kernels.jit.memory import CACHE_LINE, Shape
 from xornet.kernels.jit.values import Pointer, Tile
 
 _BUSY_SUMS = 4
@@ -22,9 +22,7 @@ class _Dots(Microkernel):
     """A step's inputs fill 32 bits, which are copied to every lane. There they meet one output's weights."""
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        by_output = self.by_step(weights).transpose(0, 2, 1)
-        rows = by_output.reshape(len(by_output), -1)
-        return to_panels(rows, self.weights_per_step * self.tiles.tall.columns, weights.dtype)
+        return self._pack_by_output(weights)
 
     def _words(self, shape: Shape, inputs: Inputs, at: Any) -> Tile:
         return simd.stack([(row + at).view(INT32)[0] for row in inputs]).splat(shape.lanes)

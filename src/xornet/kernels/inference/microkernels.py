@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from xornet.kernels.jit import simd
 from xornet.kernels.jit.calls import kernel
-from xornet.kernels.jit.memory import Matrix, Shape, to_panels
+from xornet.kernels.jit.memory import Matrix, Shape, lanes_of, tile_shape, to_panels
 from xornet.kernels.jit.reach import peeks, requires, writes
 from xornet.kernels.jit.staging import Static
 from xornet.kernels.jit.threads import share
@@ -78,6 +78,12 @@ class Microkernel(Static):
         filled = np.pad(weights, ((0, 0), (0, missing), (0, 0))) if missing else weights
         return filled.reshape(-1, self.channels_per_step, weights.shape[2])
 
+    def _pack_by_output(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """As `pack`, with each output's weights for a step side by side."""
+        by_output = self.by_step(weights).transpose(0, 2, 1)
+        rows = by_output.reshape(len(by_output), -1)
+        return to_panels(rows, self.weights_per_step * self.tiles.tall.columns, weights.dtype)
+
     def _pack_bits(self, weights: NDArray[Any], width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Each `width` signs as a number, lowest bit first: (panels, steps, numbers, columns)."""
         groups = (self.by_step(weights) > 0).reshape(-1, width, weights.shape[2])
@@ -109,7 +115,9 @@ class Microkernel(Static):
         return sums
 
 
-class _FourChannels(Microkernel):
+class LaneProducts(Microkernel):
+    """NEON multiplies by any lane of a register, so one load brings a row's inputs for four products."""
+
     channels_per_step = operand_per_step = weights_per_step = 4
     cost = 4.0
 
@@ -118,32 +126,40 @@ class _FourChannels(Microkernel):
         panels = to_panels(rows, self.tiles.tall.columns, weights.dtype)
         return panels.reshape(len(panels), -1, self.weights_per_step * panels.shape[2])
 
-
-class PartialSums(_FourChannels):
-    """For few outputs, where a single row would wait on its sums: several sets of them take turns."""
-
-    def start(self, shape: Shape) -> Any:
-        return (shape.full(0),) * (self.channels_per_step // shape.vectors)
-
-    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
-        for channel in range(self.channels_per_step):
-            factors = weights + channel * shape.columns
-            sums = *sums[1:], super().step(shape, sums[0], inputs, at + channel, factors)
-        return sums
-
-    def total(self, shape: Shape, sums: Any) -> Tile:
-        return reduce(Tile.__add__, sums)
-
-
-class LaneProducts(_FourChannels):
-    """NEON multiplies by any lane of a register, so one load brings a row's inputs for four products."""
-
     def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
         seen = simd.load([row + at for row in inputs], 1, shape.lanes)
         for lane in range(shape.lanes):
             factors = shape.load(weights + lane * shape.columns).astype(shape.dtype)
             sums = simd.fma(simd.permute(seen, [lane] * shape.lanes), factors, sums)
         return sums
+
+
+@dataclass(frozen=True, eq=False)
+class PartialSums(Microkernel):
+    """For so few outputs that they would leave lanes empty: a vector serves four, with several sums each."""
+
+    sum_vectors: int
+
+    channels_per_step = operand_per_step = lanes_of(FLOAT32) // 4
+    weights_per_step = channels_per_step
+
+    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
+        return self._pack_by_output(weights)
+
+    def start(self, shape: Shape) -> Any:
+        return tile_shape(shape.dtype, shape.rows, self.sum_vectors).full(0)
+
+    def step(self, shape: Shape, sums: Any, inputs: Inputs, at: Any, weights: Pointer) -> Any:
+        factors = simd.load([weights], self.sum_vectors, shape.lanes).astype(shape.dtype)
+        seen = simd.load([row + at for row in inputs], 1, self.channels_per_step)
+        return simd.fma(simd.permute(seen, [*range(seen.lanes)] * 4), factors, sums)
+
+    def total(self, shape: Shape, sums: Any) -> Tile:
+        parts = self.channels_per_step
+        zeros = [shape.full(0).each_vector()[0]] * (parts * shape.vectors - self.sum_vectors)
+        joined = simd.with_lanes(simd.beside([sums, *zeros]), parts * shape.columns)
+        columns = (simd.permute(joined, range(part, joined.lanes, parts)) for part in range(parts))
+        return simd.with_lanes(reduce(Tile.__add__, columns), shape.lanes)
 
 
 @cache
