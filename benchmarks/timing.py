@@ -1,6 +1,7 @@
 """Timing several contenders fairly, and printing tables of the results."""
 
 import ctypes
+import math
 import os
 import platform
 import statistics
@@ -8,12 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from importlib.metadata import version
 from pathlib import Path
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 ALL_CPUS = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 THREADS = 2 if "--two-threads" in sys.argv else 1
+_BUSY, _PATIENCE = 1.3, 15
+_best_loop = math.inf
 
 
 def use_cpus(count):
@@ -46,22 +50,40 @@ def hold_onnxruntime_to_avx2(has_vnni):
             print("This CPU cannot hide its features, so ONNX Runtime uses all of them.")
 
 
+def _slowness():
+    """How much longer a fixed loop takes than at its best. On a shared host, neighbours can double it."""
+    global _best_loop
+    seconds = statistics.median(timeit.repeat("sum(range(10_000))", number=1))
+    _best_loop = min(_best_loop, seconds)
+    return seconds / _best_loop
+
+
+def _burst(function, seconds):
+    start = time.perf_counter()
+    if seconds:
+        function()
+    calls = range(max(int(seconds / (time.perf_counter() - start + 1e-9)), 1))
+    start = time.perf_counter()
+    for _ in calls:
+        function()
+    return (time.perf_counter() - start) / len(calls)
+
+
 def race(contenders, rounds=7, burst=0.1, rest=0.0):
-    """Seconds a call: the median of alternating bursts, each long enough to warm the caches."""
+    """Seconds a call: the median of alternating bursts, each long enough to warm the caches.
+
+    A burst waits, for a while, until the host is quiet.
+    """
     times = {name: [] for name in contenders}
     for function in contenders.values():
         function()
+    deadline = time.monotonic() + _PATIENCE
     for _ in range(rounds):
         for name, function in contenders.items():
             time.sleep(rest)
-            start = time.perf_counter()
-            if burst:
-                function()
-            calls = range(max(int(burst / (time.perf_counter() - start + 1e-9)), 1))
-            start = time.perf_counter()
-            for _ in calls:
-                function()
-            times[name].append((time.perf_counter() - start) / len(calls))
+            while _slowness() > _BUSY and time.monotonic() < deadline:
+                pass
+            times[name].append(_burst(function, burst))
     return {name: statistics.median(values) for name, values in times.items()}
 
 
