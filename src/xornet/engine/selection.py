@@ -46,6 +46,13 @@ def _tile(rows_by_vectors: dict[int, int]) -> Callable[[int], tuple[int, int]]:
     return tile
 
 
+def _majority_tile(outputs: int) -> tuple[int, int]:
+    """Each panel adds up the rows' parities anew, which nearly doubles the time of one vector."""
+    if outputs <= lanes_of(INT32):
+        return 1, 4
+    return _tile({5: 3, 4: 4, 3: 4, 2: 4})(outputs)
+
+
 def _byte_tile(outputs: int) -> tuple[int, int]:
     """One or two vectors of bytes, which have as many outputs as four or eight of words."""
     return 4 * panel_vectors(outputs, lanes_of(np.uint8), (2, 1)), 4
@@ -96,7 +103,7 @@ _OF_32, _OF_16 = _tile({4: 5, 3: 8, 2: 8, 1: 8}), _tile({2: 6, 1: 8})
 """Tiles of integer sums, for so many registers."""
 _OF_NEON = _tile({4: 4, 2: 8})
 _TABLE = (
-    _Entry(_SIGN, _BINARY, (*_AVX512, "avx512vpopcntdq"), xnor.Majority, _tile({4: 4, 3: 4, 2: 4, 1: 4})),
+    _Entry(_SIGN, _BINARY, (*_AVX512, "avx512vpopcntdq"), xnor.Majority, _majority_tile),
     _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTablesOf64, _byte_tile, _in_whole_steps(64)),
     _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTablesOf32, _byte_tile, _in_whole_steps(32)),
     _Entry(_SIGN, _BINARY, _AVX2, xnor.NibbleTables, _byte_tile),
