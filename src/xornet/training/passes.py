@@ -89,9 +89,8 @@ class Passes:
     def _buffer(self, columns: int, margin: int = 0) -> Array:
         lanes = self._vector.lanes
         if self._settings.bfloat16_from is not None:
-            margin += (
-                2  # Pairs are made from two whole vectors at a time, and may include the ones.
-            )
+            # Pairs are made from two whole vectors at a time, and may include the ones.
+            margin += 2
         # An odd number of vectors a row spreads a column over all the cache's sets.
         vectors = (-(-columns // lanes) + margin) | 1
         return allocate(

@@ -21,9 +21,6 @@ _FEW_ROWS, _FETCHED_AHEAD = 4, 4096
 class _Dots(Microkernel):
     """A step's inputs fill 32 bits, which are copied to every lane. There they meet one output's weights."""
 
-    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        return self._pack_by_output(weights)
-
     def _words(self, shape: Shape, inputs: Inputs, at: Any) -> Tile:
         return simd.stack([(row + at).view(INT32)[0] for row in inputs]).splat(shape.lanes)
 

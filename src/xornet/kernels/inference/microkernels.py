@@ -69,20 +69,19 @@ class Microkernel(Static):
         return self.operand_per_step
 
     def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        """From (taps, channels, outputs) to panels, each with one row a step."""
-        return to_panels(self.by_step(weights)[:, 0], self.tiles.tall.columns, weights.dtype)
+        """From (taps, channels, outputs) to panels, each with one row a step.
+
+        In a row, each output's weights lie side by side.
+        """
+        by_output = self.by_step(weights).transpose(0, 2, 1)
+        rows = by_output.reshape(len(by_output), -1)
+        return to_panels(rows, self.weights_per_step * self.tiles.tall.columns, weights.dtype)
 
     def by_step(self, weights: NDArray[Any]) -> NDArray[Any]:
         """As (steps, channels a step, outputs), with each tap filled up to whole steps."""
         missing = -weights.shape[1] % self.channels_per_step
         filled = np.pad(weights, ((0, 0), (0, missing), (0, 0))) if missing else weights
         return filled.reshape(-1, self.channels_per_step, weights.shape[2])
-
-    def _pack_by_output(self, weights: NDArray[Any]) -> NDArray[Any]:
-        """As `pack`, with each output's weights for a step side by side."""
-        by_output = self.by_step(weights).transpose(0, 2, 1)
-        rows = by_output.reshape(len(by_output), -1)
-        return to_panels(rows, self.weights_per_step * self.tiles.tall.columns, weights.dtype)
 
     def _pack_bits(self, weights: NDArray[Any], width: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """Each `width` signs as a number, lowest bit first: (panels, steps, numbers, columns)."""
@@ -142,9 +141,6 @@ class PartialSums(Microkernel):
 
     channels_per_step = operand_per_step = lanes_of(FLOAT32) // 4
     weights_per_step = channels_per_step
-
-    def pack(self, weights: NDArray[Any]) -> NDArray[Any]:
-        return self._pack_by_output(weights)
 
     def start(self, shape: Shape) -> Any:
         return tile_shape(shape.dtype, shape.rows, self.sum_vectors).full(0)
