@@ -94,11 +94,13 @@ def xnor():
         ratios.append([time / ours for time in theirs])
         print_row(name, ours, *theirs, *ratios[-1])
     print()
-    over_binary = [row[0] for row in ratios]
+    over_binary, *others = zip(*ratios, strict=True)
     print_target(
         "Over OpenVINO, geometric mean", geometric_mean(over_binary), 2 if IS_AVX2 else 1.9
     )
     print_target("Over OpenVINO, worst", min(over_binary), 1 if IS_AVX2 else 1.5)
+    if others:
+        print_target("Over ONNX Runtime in float, worst layer", min(others[0][:4]), 18)
 
 
 def real_inputs():
